@@ -1,0 +1,266 @@
+"""The error tree, arranged by what a caller would catch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from .result import Result
+    from .usage import Usage
+
+_BY_CODE: dict[str, type[StrettoError]] = {}
+
+
+class StrettoError(Exception):
+    """Something went wrong at `path`; `message` says what, and `fix` what to do about it.
+
+    Further keywords become attributes. They must be JSON, because a recorded error is rebuilt from them on resume.
+    `causes` are the failures that together led to this one: a resumed run tries them again.
+    """
+
+    code: ClassVar[str] = "error"
+    fatal: bool = False
+    """No pattern may absorb it."""
+    result: Result[Any]
+    """All that did finish. Set on the error that a run raises."""
+
+    def __init__(
+        self, message: str, *, fix: str = "", path: str = "", causes: Sequence[StrettoError] = (), **details: Any
+    ) -> None:
+        super().__init__(message)
+        self.message, self.fix, self.path, self.causes, self.details = message, fix, path, causes, details
+        self.records: list[str] = []  # the journal keys at which this error is recorded
+        vars(self).update(details)
+
+    def __init_subclass__(cls) -> None:
+        if "code" in vars(cls):
+            _BY_CODE[cls.code] = cls
+
+    def __str__(self) -> str:
+        problem = f"{self.path}: {self.message}" if self.path else self.message
+        return f"{problem.rstrip('.')}. {self.fix}" if self.fix else problem
+
+    def chain(self) -> Iterator[StrettoError]:
+        """This error and every Stretto error behind it."""
+        seen: set[int] = set()
+        todo: list[BaseException | None] = [self]
+        while todo:
+            if (error := todo.pop()) is not None and id(error) not in seen:
+                seen.add(id(error))
+                todo.append(error.__cause__)
+                if isinstance(error, StrettoError):
+                    todo.extend(error.causes)
+                    yield error
+
+    def to_json(self) -> dict[str, Any]:
+        return {"code": self.code, "message": self.message, "fix": self.fix, "path": self.path, **self.details}
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> StrettoError:
+        fields = dict(data)
+        return _BY_CODE.get(fields.pop("code"), StrettoError)(**fields)
+
+
+def describe(error: BaseException) -> str:
+    """An exception's type and text, on the way to a message."""
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The fix for a misspelt name: the nearest known one, or else the choices."""
+    from difflib import get_close_matches
+
+    names = list(known)
+    if close := get_close_matches(name, names, n=1):
+        return f'Did you mean "{close[0]}"?'
+    return f"Use one of: {', '.join(names[:20])}{', ...' * (len(names) > 20)}." if names else "None is defined."
+
+
+class DefinitionError(StrettoError):
+    """A flow, or the setting it runs in, is put together wrongly."""
+
+    code = "definition"
+    fatal = True
+
+
+class DefinitionChanged(DefinitionError):
+    """A flow is not the one that the resumed run began with."""
+
+    code = "definition_changed"
+
+
+class FlowFailed(StrettoError):
+    """A flow function or callback raised an exception, which is this error's `__cause__`."""
+
+    code = "flow_failed"
+
+
+class StepFailed(StrettoError):
+    """A step or tool raised an exception. Its class is named in `error_type`, on the first run and on resume."""
+
+    code = "step_failed"
+    error_type: str = ""
+
+
+class NotRecordable(DefinitionError):
+    """A value would not survive being written to the journal and read back."""
+
+    code = "not_recordable"
+
+
+class FlowTimeout(StrettoError):
+    """A flow ran past its `timeout`."""
+
+    code = "timeout"
+
+
+class BudgetExceeded(StrettoError):
+    """The next model request does not fit a budget. Only code outside that budget can absorb this."""
+
+    code = "budget_exceeded"
+    fatal = True
+    scope: str = ""
+    """The key of the call that the budget belongs to."""
+
+
+class LimitExceeded(StrettoError):
+    """A loop, a fan-out or the depth of nesting reached its cap."""
+
+    code = "limit_exceeded"
+
+
+class Stalled(LimitExceeded):
+    """An agent kept making the same tool call and getting the same result."""
+
+    code = "stalled"
+
+
+class TooFewSucceeded(StrettoError):
+    """Fewer branches succeeded than were needed. `causes` has the failures."""
+
+    code = "too_few_succeeded"
+
+
+class InvalidOutput(StrettoError):
+    """A model's answer did not have the shape that was asked for, even after repair."""
+
+    code = "invalid_output"
+
+
+class Blocked(StrettoError):
+    """A guardrail or a handoff check stopped a value. Raise it from a guardrail."""
+
+    code = "blocked"
+
+
+class Rejected(StrettoError):
+    """A person said no."""
+
+    code = "rejected"
+    by: str | None = None
+    reason: str | None = None
+
+
+class Expired(Rejected):
+    """Nobody answered a question in time."""
+
+    code = "expired"
+
+
+class ModelError(StrettoError):
+    """A model request failed."""
+
+    code = "model"
+    retryable: bool = False
+    retry_after: float | None = None
+    status: int | None = None
+    usage: Usage | None = None
+    """What the failed request used. Assign it after construction; left as `None`, it is estimated."""
+
+
+class ModelUnavailable(ModelError):
+    """The server could not be reached, broke off, or reported a passing fault."""
+
+    code = "model_unavailable"
+    retryable = True
+
+
+class RateLimited(ModelUnavailable):
+    """The server asked for fewer requests."""
+
+    code = "rate_limited"
+
+
+class AuthFailed(ModelError):
+    """The API key is missing, wrong or not allowed to do this."""
+
+    code = "auth_failed"
+
+
+class UnknownModel(ModelError):
+    """The server has no model of that name."""
+
+    code = "unknown_model"
+
+
+class ContextOverflow(ModelError):
+    """The request is longer than the model's context."""
+
+    code = "context_overflow"
+
+
+class Truncated(ModelError):
+    """The reply stopped at the token limit."""
+
+    code = "truncated"
+
+
+class Refused(ModelError):
+    """The model declined to answer; `text` is what it said."""
+
+    code = "refused"
+    text: str = ""
+
+
+class RunError(StrettoError):
+    """A run cannot be started, continued or read as asked."""
+
+    code = "run"
+    fatal = True
+
+
+class RunBusy(RunError):
+    """Another process or task owns the run."""
+
+    code = "run_busy"
+
+
+class RunNotFound(RunError):
+    """The store has no run with that id."""
+
+    code = "run_not_found"
+
+
+class AnswerRefused(RunError):
+    """An answer is for a question that is unknown, stale or already answered, or has the wrong shape."""
+
+    code = "answer_refused"
+
+
+class StoreError(RunError):
+    """The store cannot be read or written."""
+
+    code = "store"
+
+
+class ReplayMismatch(RunError):
+    """In an offline replay, the flow asked for something that the recording does not have."""
+
+    code = "replay_mismatch"
+
+
+class NotFinished(StrettoError):
+    """`output` was read from a result that has none."""
+
+    code = "not_finished"

@@ -1,0 +1,149 @@
+"""The `Model` protocol, and the messages that pass through it."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from .errors import DefinitionError
+from .usage import Usage
+
+Guarantee = Literal["constrained", "native", "best-effort"]
+"""How a typed answer came about: decoding bound to the schema, a provider's JSON mode, or only a prompt."""
+
+
+@dataclass(frozen=True)
+class File:
+    """An image or PDF for a model. `data` is base64, so that the journal holds the content and not a path."""
+
+    media_type: str
+    data: str
+    name: str = ""
+
+    @classmethod
+    def from_bytes(cls, content: bytes, media_type: str, name: str = "") -> File:
+        return cls(media_type, base64.b64encode(content).decode(), name)
+
+    @classmethod
+    def from_path(cls, path: str | os.PathLike[str]) -> File:
+        import mimetypes
+        from pathlib import Path
+
+        file = Path(path)
+        media_type = mimetypes.guess_type(file.name)[0] or ""
+        if not media_type.startswith(("image/", "application/pdf")):
+            raise DefinitionError(f"{file} is not an image or a PDF", fix="Pass other files to the agent as text.")
+        return cls.from_bytes(file.read_bytes(), media_type, file.name)
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """A model's request to run a tool. `arguments` is JSON text as the model wrote it; a mapping is converted."""
+
+    name: str
+    arguments: Any = "{}"
+    id: str = ""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.arguments, str):
+            self.arguments = json.dumps(self.arguments or {})
+        elif not self.arguments.strip():
+            self.arguments = "{}"
+
+
+@dataclass(slots=True)
+class Message:
+    """One turn of a conversation."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str = ""
+    files: Sequence[File] = ()
+    tool_calls: Sequence[ToolCall] = ()
+    tool_call_id: str = ""
+    """For a tool's message: the call that it answers."""
+    is_error: bool = False
+    reasoning: str = ""
+    """The model's thinking, for people to read. It is never part of the answer."""
+    state: Mapping[str, Any] | None = None
+    """JSON that a provider wants echoed exactly, under a key that names that provider."""
+
+    def to_json(self) -> dict[str, Any]:
+        data: dict[str, Any] = {"role": self.role, "text": self.text}
+        if self.files:
+            data["files"] = [dict(vars(file)) for file in self.files]
+        if self.tool_calls:
+            data["tool_calls"] = [{"name": c.name, "arguments": c.arguments, "id": c.id} for c in self.tool_calls]
+        for name in ("tool_call_id", "is_error", "reasoning", "state"):
+            if value := getattr(self, name):
+                data[name] = value
+        return data
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Message:
+        message = cls(**data)
+        if message.files:
+            message.files = [File(**file) for file in data["files"]]
+        if message.tool_calls:
+            message.tool_calls = [ToolCall(**call) for call in data["tool_calls"]]
+        return message
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    """What a model is told about a tool. `parameters` is the JSON Schema of an object."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+
+
+@dataclass(slots=True)
+class Request:
+    """One model request. Instructions, if any, are the first message."""
+
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    schema: Mapping[str, Any] | None = None
+    """The JSON Schema of an object that the answer should match. The instructions state it too."""
+    temperature: float | None = None
+    max_tokens: int | None = None
+    reasoning: str | int | None = None
+    """An effort such as "low", or a number of thinking tokens."""
+    options: Mapping[str, Any] | None = None
+    """Provider options, merged into the request body."""
+    on_delta: Callable[[Literal["text", "reasoning"], str], None] | None = None
+    """Set when somebody is watching: stream the reply, and call this with each piece."""
+
+    @property
+    def prompt(self) -> str:
+        """The last user text."""
+        for message in reversed(self.messages):
+            if message.role == "user":
+                return message.text
+        return ""
+
+
+@dataclass(slots=True)
+class Reply:
+    """A model's whole answer to one request. With no `usage`, the request is charged by estimate."""
+
+    message: Message
+    finish: Literal["stop", "length", "refusal"] = "stop"
+    usage: Usage | None = None
+    guarantee: Guarantee = "best-effort"
+
+
+class Model(Protocol):
+    """Anything that answers a request.
+
+    Three attributes are optional. `name` identifies the model in records and fingerprints. `price` is a `Price`, or a
+    `provider:model` to look up. `retries` is how often a retryable failure is tried again.
+    """
+
+    async def complete(self, request: Request) -> Reply:
+        """Send the request once, or raise `ModelError`. The caller retries, and cancels by cancelling the task."""
+        ...
