@@ -1,0 +1,132 @@
+"""What a server's complaint means, as a typed error that says what to do."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from ..core.errors import AuthFailed, ContextOverflow, ModelError, ModelUnavailable, RateLimited, Refused, UnknownModel
+from ..core.usage import Usage
+
+MAX_REPLY_BYTES = 64 << 20
+"""Half as much again as a stream of 128,000 tokens."""
+MAX_RETRY_AFTER = 120
+"""A server that asks for a longer wait, in seconds, has in effect said no."""
+
+_OVERFLOW = (
+    r"context[_ ](length|size|window|limit)|(prompt|input) is too long|maximum prompt length|max(imum)?[_ ]model[_ ]len"
+    r"|input token count.*exceeds|reduce the length|request_too_large"
+)
+_NO_MODEL = (
+    r"model_not_found|deploymentnotfound|(invalid|unknown|no such|not a valid)[_ ]model|not_found_error model:"
+    r"|\bmodels?\b[^,;]{0,100}(not (be )?found|not exist|decommissioned)"
+)
+_NO_CREDIT = r"insufficient[_ ](quota|balance|credits)|credit balance"
+_BAD_KEY = r"(invalid|incorrect)[_ ]api[_ ]key|api[_ ]key[_ ](not valid|invalid|expired)|valid api key"
+_FILTERED = r"content_filter|content_policy|invalid_prompt|_policy\b"
+_BAD_SAMPLE = r"tool_use_failed|json_validate_failed|failed to parse (tool call|input at pos)"
+_STATUS_OF = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+}
+
+
+def unsent(error: ModelError) -> ModelError:
+    """Mark an error whose request used no tokens."""
+    error.usage = Usage()
+    return error
+
+
+def rejected(status: int, headers: Mapping[str, str], body: str) -> ModelError:
+    """The error for an HTTP response that is not a model's reply."""
+    try:
+        said, codes = _complaint(json.loads(body))
+    except (ValueError, RecursionError):
+        said, codes = body, ""
+        if body.lstrip().startswith("<"):
+            title = re.search(r"<title>([^<]*)", body, re.IGNORECASE)
+            said = f"an HTML page ({title[1].strip()})" if title else "an HTML page"
+    error = _classify(status, said, codes, f"HTTP {status}: {said or 'no explanation'}")
+    error.status = error.details["status"] = status
+    if headers.get("x-should-retry") == "false":
+        error.retryable = False
+    if error.retryable and (wait := _retry_after(headers)) is not None:
+        error.retry_after = wait
+        if wait > MAX_RETRY_AFTER:
+            error.retryable, error.fix = False, f"Try again in {wait:.0f} s, or use another model."
+    return error if re.search(_BAD_SAMPLE, f"{codes} {said}".lower()) else unsent(error)
+
+
+def reported(payload: Any) -> ModelError:
+    """The error for a failure that came inside a successful response."""
+    said, codes = _complaint(payload)
+    statuses = (int(code) if re.fullmatch(r"[45]\d\d", code) else _STATUS_OF.get(code) for code in codes.split())
+    return _classify(next(filter(None, statuses), 500), said, codes, f"the reply failed: {said}")
+
+
+def broken(what: str) -> ModelError:
+    return ModelUnavailable(what, fix="Try again; if it persists, look at the server and any proxy in between.")
+
+
+def endless() -> ModelError:
+    return ModelError(f"the reply passed {MAX_REPLY_BYTES >> 20} MB without ending", fix="Set max_tokens.")
+
+
+def timed_out(seconds: float, answering: bool) -> ModelError:
+    """Silence may pass, but a reply that runs on for too long would be paid for again."""
+    if answering:
+        return ModelError(f"the reply had not ended after {seconds:g} s", fix="Set max_tokens, or raise timeout=.")
+    return ModelUnavailable(f"no reply came within {seconds:g} s", fix="Check the server, or raise timeout=.")
+
+
+def _complaint(payload: Any) -> tuple[str, str]:
+    """The message and the codes in any provider's error body."""
+    if isinstance(payload, list) and payload:
+        payload = payload[0]
+    if isinstance(payload, dict):
+        payload = payload.get("error") or payload
+    if not isinstance(payload, dict):
+        return str(payload), ""
+    said = str(payload.get("message") or payload.get("detail") or json.dumps(payload))
+    if isinstance(metadata := payload.get("metadata"), dict) and "raw" in metadata:  # what OpenRouter was told
+        said += f": {metadata['raw']}"
+    return said, " ".join(str(payload[key]) for key in ("code", "type") if payload.get(key))
+
+
+def _classify(status: int, said: str, codes: str, message: str) -> ModelError:
+    text = f"{codes} {said[:2000]}".lower()
+    if status == 402 or re.search(_NO_CREDIT, text):
+        return ModelError(message, fix="Add credit to the account, or use another model.")
+    if status == 429 and "request too large" not in text:
+        return RateLimited(message, fix="Set max_concurrent=, requests_per_minute= or tokens_per_minute= on the model.")
+    if status in (413, 429) or re.search(_OVERFLOW, text):
+        return ContextOverflow(message, fix="Shorten the input or history, or use a model that takes more.")
+    if re.search(_FILTERED, codes):
+        return Refused(message, fix="Change the request.", text=said)
+    if status != 401 and status < 500 and re.search(_NO_MODEL, text):
+        return UnknownModel(message, fix="Check the model's name, and that this server and account have it.")
+    if status in (401, 403) or re.search(_BAD_KEY, text):
+        return AuthFailed(message)
+    if status in (408, 409) or (status >= 500 and status != 501) or re.search(_BAD_SAMPLE, text):
+        return ModelUnavailable(message, fix="Try again later, or give the agent a fallback model.")
+    if status < 400 or status in (404, 405, 501):
+        return ModelError(
+            message, fix="Check the base URL, which often ends in /v1. Most servers need openai-chat:, not openai:."
+        )
+    return ModelError(message, fix="Change or remove the setting that the server names.")
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    from email.utils import mktime_tz, parsedate_tz
+
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", value := headers.get(name, "").strip()):
+            return float(value) * unit
+    date = parsedate_tz(value)
+    return max(0.0, mktime_tz(date) - time.time()) if date and date[0] <= 9999 else None

@@ -1,0 +1,93 @@
+"""Limits that every model on one endpoint shares, across event loops and threads."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+import threading
+from collections import deque
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import Any
+
+from ..core.frame import queued
+from ..core.limiter import Limiter
+
+
+@lru_cache(maxsize=4096)
+def shared(kind: Any, purpose: Hashable, *settings: int) -> Any:
+    """The one `kind(*settings)` that this process has for a purpose."""
+    return kind(*settings)
+
+
+class CoolDown:
+    """After a 429 nobody sends until the wait is over.
+
+    Then requests leave one by one, at random and shrinking intervals, so that a second 429 stops those still in line
+    before they spend an attempt.
+    """
+
+    def __init__(self) -> None:
+        self.active = False
+        self._until = self._gap = 0.0
+        self._waiting = 0
+        self._turn = Limiter(1)
+
+    def begin(self, seconds: float) -> None:
+        self._until = max(self._until, asyncio.get_running_loop().time() + seconds)
+        self._gap = min(seconds, 5) / 5
+        self.active = True
+
+    async def wait(self) -> None:
+        now = asyncio.get_running_loop().time
+        self._waiting += 1
+        try:
+            async with self._turn:
+                with queued():
+                    while (left := self._until - now()) > 0:
+                        await asyncio.sleep(left + random.random() * self._gap)
+                if self._waiting > 1:
+                    self._until, self._gap = now() + self._gap / 100, self._gap * 0.9 * (self._gap > 0.002)
+        finally:
+            self._waiting -= 1
+            self.active = self._waiting > 0 or self._until > now()
+
+
+class Share:
+    """What one request counts for in a `PerMinute`, and until when."""
+
+    __slots__ = ("amount", "expires")
+
+    def __init__(self, amount: int, expires: float) -> None:
+        self.amount, self.expires = amount, expires
+
+
+class PerMinute:
+    """At most `limit` units in any sixty seconds, in order of arrival. A request for more than that goes alone."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._used = limit, 0
+        self._shares: deque[Share] = deque()
+        self._turn = Limiter(1)
+        self._lock = threading.Lock()
+
+    async def take(self, amount: int) -> Share:
+        now = asyncio.get_running_loop().time
+        async with self._turn:
+            while True:
+                with self._lock:
+                    while self._shares and self._shares[0].expires <= now():
+                        expired = self._shares.popleft()
+                        self._used, expired.expires = self._used - expired.amount, 0
+                    if not self._used or self._used + amount <= self._limit:
+                        self._used += amount
+                        self._shares.append(share := Share(amount, now() + 60))
+                        return share
+                with queued():  # briefly, because a correction may make room sooner
+                    await asyncio.sleep(min(0.25, self._shares[0].expires - now()))
+
+    def correct(self, share: Share, amount: int) -> None:
+        """Replace an estimate with what the request really used."""
+        with self._lock:
+            if share.expires:
+                self._used, share.amount = self._used + amount - share.amount, amount

@@ -1,0 +1,75 @@
+"""The words of a reply as they arrive, with reasoning kept apart from the answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal
+
+_OPEN, _CLOSE = "<think>", "</think>"
+
+
+class Prose:
+    """Collects text and reasoning, and tells `on_delta` of each piece.
+
+    A `<think>` block is reasoning only at the very start of the text, so a tag that the answer quotes survives.
+    """
+
+    __slots__ = ("_held", "_on_delta", "_phase", "_reasoning", "_text")
+
+    def __init__(self, on_delta: Callable[[Literal["text", "reasoning"], str], None] | None) -> None:
+        self._on_delta = on_delta
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._phase: Literal["start", "thinking", "thought", "answer"] = "start"
+        self._held = ""  # what may yet turn out to be part of a tag
+
+    def reason(self, piece: str) -> None:
+        if piece:
+            self._reasoning.append(piece)
+            if self._on_delta:
+                self._on_delta("reasoning", piece)
+
+    def say(self, piece: str) -> None:
+        if self._phase != "answer":
+            piece = self._skip_thinking(piece)
+        if piece:
+            self._text.append(piece)
+            if self._on_delta:
+                self._on_delta("text", piece)
+
+    def _skip_thinking(self, piece: str) -> str:
+        piece, self._held = self._held + piece, ""
+        if self._phase == "start":
+            start = piece.lstrip()
+            if start.startswith(_OPEN):
+                self._phase, piece = "thinking", start[len(_OPEN) :]
+            elif _OPEN.startswith(start) and len(piece) - len(start) < 1000:
+                self._held = piece
+                return ""
+        if self._phase == "thinking":
+            thought, closed, piece = piece.partition(_CLOSE)
+            if not closed and (at := thought.rfind("<")) >= 0 and _CLOSE.startswith(thought[at:]):
+                thought, self._held = thought[:at], thought[at:]
+            self.reason(thought)
+            if not closed:
+                return ""
+            self._phase = "thought"
+        if self._phase == "thought":
+            piece = piece.lstrip()
+        if piece:
+            self._phase = "answer"
+        return piece
+
+    def finish(self) -> tuple[str, str]:
+        """The whole answer and the whole reasoning."""
+        if self._held:
+            add = self.reason if self._phase == "thinking" else self.say
+            self._phase = "answer"
+            add(self._held)
+        text, reasoning = "".join(self._text), "".join(self._reasoning)
+        if not reasoning:
+            # Some chat templates write the opening tag themselves. No JSON string can hold a line of its own.
+            thought, closed, answer = text.partition(f"\n{_CLOSE}\n")
+            if closed and _OPEN not in thought and "```" not in thought:
+                return answer.lstrip(), thought
+        return text, reasoning

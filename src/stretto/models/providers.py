@@ -1,0 +1,106 @@
+"""What differs between the servers that speak one wire format, as rows of data."""
+
+from __future__ import annotations
+
+import os
+from typing import Literal, NamedTuple
+from urllib.parse import SplitResult, urlsplit
+
+from ..core.errors import DefinitionError, suggest
+
+TypedOutput = Literal["constrained", "schema", "json", "prompt"]
+"""How to ask for typed output: by a schema that the server enforces, one that it may not, JSON mode, or words only."""
+
+
+class Provider(NamedTuple):
+    """One preset. The defaults describe a server that we know nothing about."""
+
+    name: str = ""
+    url: str = ""
+    key_env: tuple[str, ...] = ()
+    url_env: str = ""
+    listing: str = ""
+    """Its id in genai-prices."""
+    local: bool = False
+    """Runs on the user's machines: free, needs no key, and can enforce any schema, not only a strict one."""
+    typed_output: TypedOutput = "schema"
+    schema_with_tools: bool = False
+    """Still calls tools when it is given a schema."""
+    max_tokens: str = "max_tokens"
+    call_id: str = r".+"
+    """The tool call ids that it accepts."""
+    unsigned_call: dict[str, object] | None = None
+    """The `extra_content` that it demands on a tool call that another model made."""
+    root: str = ""
+    """The API's path, for a URL that has none."""
+
+
+PROVIDERS = {
+    provider.name: provider
+    for provider in (
+        Provider(
+            "openai", "https://api.openai.com/v1", ("OPENAI_API_KEY",), "OPENAI_BASE_URL", "openai",
+            typed_output="constrained", schema_with_tools=True, max_tokens="max_completion_tokens", call_id=r".{1,40}",
+        ),
+        Provider(
+            "anthropic", "https://api.anthropic.com", ("ANTHROPIC_API_KEY",), "ANTHROPIC_BASE_URL", "anthropic",
+            typed_output="constrained", schema_with_tools=True, call_id=r"[A-Za-z0-9_-]+",
+        ),
+        Provider(
+            "azure", "", ("AZURE_OPENAI_API_KEY",), "AZURE_OPENAI_ENDPOINT", "azure", root="/openai/v1",
+            typed_output="constrained", schema_with_tools=True, max_tokens="max_completion_tokens", call_id=r".{1,40}",
+        ),
+        Provider(
+            "gemini", "https://generativelanguage.googleapis.com/v1beta/openai", ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+            listing="google", unsigned_call={"google": {"thought_signature": "skip_thought_signature_validator"}},
+        ),
+        Provider("openrouter", "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), listing="openrouter"),
+        Provider("groq", "https://api.groq.com/openai/v1", ("GROQ_API_KEY",), listing="groq"),
+        Provider("deepseek", "https://api.deepseek.com", ("DEEPSEEK_API_KEY",), listing="deepseek", typed_output="json"),
+        Provider("mistral", "https://api.mistral.ai/v1", ("MISTRAL_API_KEY",), listing="mistral", call_id=r"[A-Za-z0-9]{9}"),
+        Provider("xai", "https://api.x.ai/v1", ("XAI_API_KEY",), listing="x-ai"),
+        Provider(
+            "ollama", "http://127.0.0.1:11434", ("OLLAMA_API_KEY",), "OLLAMA_HOST",
+            local=True, typed_output="constrained", root="/v1",
+        ),
+        Provider(
+            "vllm", "http://127.0.0.1:8000", ("VLLM_API_KEY",), "VLLM_BASE_URL",
+            local=True, typed_output="constrained", root="/v1",
+        ),
+        Provider(
+            "llama.cpp", "http://127.0.0.1:8080", ("LLAMA_API_KEY",), "LLAMA_BASE_URL",
+            local=True, typed_output="constrained", root="/v1",
+        ),
+    )
+}  # fmt: skip
+_HOSTS = {urlsplit(row.url).hostname: row for row in PROVIDERS.values() if row.url and not row.local}
+
+
+def locate(named: str | None, default: str, base_url: str | None) -> tuple[Provider, SplitResult, tuple[str, ...]]:
+    """The provider, its URL, and the environment variables that may hold a key for that URL."""
+    if named is not None and named not in PROVIDERS:
+        raise DefinitionError(f'there is no provider "{named}"', fix=suggest(named, PROVIDERS))
+    preset = PROVIDERS[named or default]
+    text = (base_url or os.environ.get(preset.url_env, "")).strip() or preset.url
+    if not text:
+        raise DefinitionError(f"{preset.name} needs a URL", fix=f"Set {preset.url_env}, or pass base_url=.")
+    url = _parse(text, preset, "base_url" if base_url else preset.url_env)
+    provider = preset if named else _HOSTS.get(url.hostname, Provider())
+    if named or not base_url:
+        return provider, url, tuple(dict.fromkeys(provider.key_env + preset.key_env))
+    return provider, url, provider.key_env
+
+
+def _parse(text: str, preset: Provider, source: str) -> SplitResult:
+    bare = preset.local and "://" not in text  # OLLAMA_HOST is usually host or host:port
+    try:
+        url = urlsplit(f"http://{text}" if bare else text)
+        if url.port is None and bare:
+            url = url._replace(netloc=f"{url.netloc}:{urlsplit(preset.url).port}")
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise ValueError
+    except ValueError:
+        raise DefinitionError(f"{source} is not an HTTP URL", fix="Write it like http://localhost:8000/v1.") from None
+    if "@" in url.netloc:
+        raise DefinitionError(f"{source} holds a user name or password", fix="Pass it in api_key= or headers=.")
+    return url._replace(path=url.path.rstrip("/") or preset.root, fragment="")

@@ -1,0 +1,83 @@
+"""Requests through the user's own client from the `openai` or `anthropic` SDK, for the sign-in that it knows."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import json
+from collections.abc import Mapping
+from operator import attrgetter
+from typing import Any
+
+from ..core.errors import DefinitionError, ModelError, ModelUnavailable
+from .failures import broken, rejected, reported, timed_out, unsent
+from .wire import Json, Reader
+
+_ARGUMENTS = ("model", "messages", "input", "max_tokens", "stream")
+
+
+def describe_client(client: Any, provider: str | None) -> tuple[str, str | None]:
+    """A client's URL, and the provider that it is for where the URL does not tell."""
+    if not inspect.iscoroutinefunction(getattr(client, "post", None)):
+        raise DefinitionError(
+            f"client= is a {type(client).__name__}, not an async client of an official SDK",
+            fix="Pass one such as openai.AsyncOpenAI() or anthropic.AsyncAnthropic().",
+        )
+    kind = type(client).__name__
+    cloud = (
+        "azure"
+        if "Azure" in kind
+        else "anthropic"
+        if kind.startswith("AsyncAnthropic") and kind != "AsyncAnthropic"
+        else None
+    )
+    return str(client.base_url), provider or cloud
+
+
+class SDKTransport:
+    def __init__(self, client: Any, path: str, headers: Mapping[str, str], timeout: float) -> None:
+        once = client.with_options(max_retries=0)  # only one layer retries
+        try:
+            self._create = attrgetter(path.replace("/", "."))(once).create
+        except AttributeError:
+            raise DefinitionError(
+                f"a {type(client).__name__} has no {path} API", fix="Use the model class that matches the client."
+            ) from None
+        self._headers, self._timeout = headers, timeout
+
+    async def send(self, body: Json, reader: Reader) -> None:
+        # The rest goes as it is, so that options need not be known to this version of the SDK.
+        extra = dict(body)
+        arguments = {name: extra.pop(name) for name in _ARGUMENTS if name in extra}
+        answer = None
+        try:
+            async with asyncio.timeout(self._timeout):
+                answer = await self._create(
+                    **arguments, extra_body=extra, extra_headers=self._headers, timeout=self._timeout
+                )
+                if isinstance(answer, str):
+                    raise rejected(200, {}, answer)
+                if not body.get("stream"):
+                    return reader.whole(answer.to_dict(warnings=False))
+                async with answer:
+                    async for event in answer:
+                        reader.event(event.to_dict(warnings=False))
+        except Exception as error:
+            raise self._failure(error, answering=answer is not None) from None
+
+    def _failure(self, error: Any, answering: bool) -> Exception:
+        kinds = {kind.__name__ for kind in type(error).__mro__}  # the same in both SDKs, neither of which we import
+        if kinds & {"TimeoutError", "APITimeoutError", "TimeoutException"}:
+            return timed_out(self._timeout, answering)
+        if "APIStatusError" in kinds and not answering:
+            body = error.body if isinstance(error.body, str) else json.dumps(error.body or "")
+            return rejected(error.status_code, error.response.headers, body)
+        if type(error.__cause__).__name__ == "ConnectError":
+            return unsent(ModelUnavailable("cannot connect", fix="Check the client's URL, and that the server runs."))
+        if kinds & {"APIConnectionError", "TransportError", "JSONDecodeError"}:
+            return broken(f"the connection broke off ({type(error).__name__})")
+        if "APIError" in kinds:
+            return reported(error.body or error.message)
+        if answering or isinstance(error, ModelError):
+            return error  # type: ignore[no-any-return]
+        return unsent(ModelError(f"the client failed: {type(error).__name__}: {error}", fix="Check its sign-in."))

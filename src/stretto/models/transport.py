@@ -1,0 +1,203 @@
+"""Requests over aiohttp, on one pool of connections for each event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any
+from urllib.request import getproxies, proxy_bypass
+from weakref import WeakSet
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+from ..core.errors import DefinitionError, ModelError, ModelUnavailable
+from .failures import MAX_REPLY_BYTES, broken, endless, rejected, timed_out, unsent
+from .sse import EventParser
+from .wire import Json, Reader
+
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_decode = json.JSONDecoder().decode
+_reused: ContextVar[bool] = ContextVar("reused", default=False)
+_pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]] = {}
+
+
+class _Connector(aiohttp.TCPConnector):
+    """Notes in `_reused` whether the connection that it hands out was kept alive."""
+
+    def __init__(self) -> None:
+        super().__init__(limit=0)
+        self._known: WeakSet[Any] = WeakSet()
+
+    async def connect(self, *args: Any, **kwargs: Any) -> aiohttp.connector.Connection:
+        connection = await super().connect(*args, **kwargs)
+        _reused.set(reused := connection.protocol in self._known)
+        if not reused:
+            self._known.add(connection.protocol)
+        return connection
+
+
+def _new_session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(connector=_Connector(), cookie_jar=aiohttp.DummyCookieJar())
+
+
+async def _open_pool(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
+    async def lifetime() -> AsyncGenerator[None, None]:
+        try:
+            yield  # a loop has no shutdown hook, but it does close its async generators
+        finally:
+            _pools.pop(loop, None)
+            await session.close()
+
+    session, keeper = _pools[loop] = _new_session(), lifetime()
+    await anext(keeper)
+    for other, (_, abandoned) in list(_pools.items()):
+        if other.is_closed():
+            await abandoned.aclose()
+    return session
+
+
+def _proxy_for(url: URL) -> URL | None:
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or url.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(url.raw_authority):
+        return None
+    with suppress(ValueError):
+        if (parsed := URL(proxy if "://" in proxy else f"http://{proxy}")).scheme in ("http", "https"):
+            return parsed
+    raise DefinitionError(
+        f"the proxy for {url.host} is not an HTTP proxy",
+        fix=f"Set {url.scheme.upper()}_PROXY to an http:// URL, or add the host to NO_PROXY.",
+    )
+
+
+class HTTPTransport:
+    def __init__(self, url: str, headers: Mapping[str, str], timeout: float) -> None:
+        self._url, self._timeout = URL(url), timeout
+        sent = CIMultiDict({"Content-Type": "application/json", "User-Agent": "stretto"})
+        sent.update(headers)
+        self._settings: Json = {
+            "headers": sent,
+            "proxy": _proxy_for(self._url),
+            "timeout": aiohttp.ClientTimeout(total=timeout, sock_connect=10),
+            "allow_redirects": False,
+        }
+
+    async def send(self, body: Json, reader: Reader) -> None:
+        loop = asyncio.get_running_loop()
+        session = pool[0] if (pool := _pools.get(loop)) else await _open_pool(loop)
+        try:
+            data = _encode(body).encode()
+        except (TypeError, ValueError) as error:
+            raise DefinitionError(
+                f"the request is not JSON: {error}", fix="Put only JSON values in options=."
+            ) from None
+        started, response = loop.time(), None
+        try:
+            try:
+                response = await session.post(self._url, data=data, **self._settings)
+            except aiohttp.ClientConnectorError:
+                raise
+            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionError):
+                # A kept-alive connection that fails at once was closed before the server saw the request.
+                if not _reused.get() or loop.time() - started > 2:
+                    raise
+                async with _new_session() as fresh:
+                    response = await fresh.post(self._url, data=data, **self._settings)
+                    return await self._receive(fresh, data, response, reader)
+            await self._receive(session, data, response, reader)
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._failure(error, answering=response is not None) from None
+
+    async def _receive(
+        self, session: aiohttp.ClientSession, data: bytes, response: aiohttp.ClientResponse, reader: Reader
+    ) -> None:
+        try:
+            if response.status in (307, 308) and (target := _location(response)).origin() == self._url.origin():
+                response.release()
+                response = await session.post(target, data=data, **self._settings)
+            kind = response.headers.get("Content-Type", "")
+            if response.status != 200 or kind.startswith("text/html"):
+                raise await _refusal(response)
+            if kind.startswith("text/event-stream"):
+                await _read_events(response.content, reader)
+            else:
+                await _read_whole(response.content, reader)
+        finally:
+            response.release()  # closes the connection unless the response was read to its end
+
+    def _failure(self, error: Exception, answering: bool) -> ModelError:
+        if isinstance(error, aiohttp.ClientSSLError):
+            fix = "Check that the URL should be https. For a private authority, set SSL_CERT_FILE."
+            return unsent(ModelError(f"no secure connection: {error}", fix=fix))
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            kind = ModelUnavailable if error.status >= 500 else ModelError
+            return unsent(kind(f"the proxy answered HTTP {error.status}", fix="Check HTTPS_PROXY and NO_PROXY."))
+        if isinstance(error, (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)):
+            reason = error if isinstance(error, aiohttp.ClientConnectorError) else "cannot connect within 10 s"
+            return unsent(ModelUnavailable(str(reason), fix="Check the URL, the network, and that the server runs."))
+        if isinstance(error, TimeoutError):
+            return timed_out(self._timeout, answering)
+        return broken(f"the connection broke off ({type(error).__name__})")
+
+
+def _location(response: aiohttp.ClientResponse) -> URL:
+    return response.url.join(URL(response.headers.get("Location", "")))
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> ModelError:
+    if 300 <= response.status < 400:
+        message = f"the server redirects to {_location(response).with_user(None).with_query(None)}"
+        return unsent(ModelError(message, fix="If you trust it with the key, use that URL.", status=response.status))
+    body = b""
+    with suppress(TimeoutError, aiohttp.ClientError):  # the status says enough
+        async with asyncio.timeout(2):
+            while len(body) < 65536 and (chunk := await response.content.read(65536)):
+                body += chunk
+    return rejected(response.status, response.headers, body.decode(errors="replace"))
+
+
+async def _read_whole(content: aiohttp.StreamReader, reader: Reader) -> None:
+    body = bytearray()
+    while not content.at_eof():
+        body += await content.readany()
+        if len(body) > MAX_REPLY_BYTES:
+            raise endless()
+    text = body.decode(errors="replace")
+    try:
+        reply = _decode(text)
+    except ValueError:
+        if text.lstrip()[:1] in "{":
+            raise broken("the reply is empty or cut short") from None
+        raise rejected(200, {}, text) from None
+    reader.whole(reply)
+
+
+async def _read_events(content: aiohttp.StreamReader, reader: Reader) -> None:
+    parser, size = EventParser(), 0
+    while not reader.done:
+        chunk = await content.readany()
+        if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+            raise endless()
+        for data in parser.feed(chunk):
+            try:
+                event = _decode(data)
+            except ValueError:
+                if data.strip() == "[DONE]":
+                    reader.done = True
+                elif data.strip():
+                    raise broken("the stream holds an event that is not JSON, or was cut short") from None
+            else:
+                reader.event(event)
+            if reader.done:
+                break
+        if not chunk:
+            return
+    if not content.is_eof():  # the end of the body is usually just behind, and then the connection can be kept
+        with suppress(TimeoutError, aiohttp.ClientError):
+            async with asyncio.timeout(0.1):
+                await content.wait_eof()
