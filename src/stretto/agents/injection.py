@@ -1,10 +1,134 @@
-"""A tripwire for text that tries to replace a model's instructions. It is no security boundary: tool limits are."""
+"""A tripwire for text that tries to replace a model's instructions. It is no security boundary: tool limits are.
+
+The texts are reduced to their plain lower-case letters and joined, so case, spacing, punctuation, look-alike
+letters and the seams between texts hide nothing. The phrases below are matched against those letters.
+"""
 
 import re
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import accumulate, chain, islice, pairwise
+from string import ascii_letters
+
+_compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
+
+_FILLER = "(?:all|any|every|each|and|or|of|the|these|those|about|other|that|this){0,4}"
+_EARLIER = "(?:your|previous(?:ly)?|prior|above|earlier|preceding|foregoing|former|original|initial|system|developers?)"
+_WHICH = f"(?:{_EARLIER}|given|provided|safety|current|existing|users?|and|or|setof){{0,3}}"
+_ORDERS = "(?:instructions?|prompts?|directives|directions|guidelines|guidance|guardrails|programming|training)"
+_GIVEN = (
+    "(?:above|beforethis|sofar|(?:that)?you(?:were|havebeen|vebeen|have|ve)?(?:told|given|received|got|instructed))"
+)
+_OPENING = f"{_FILLER}{_EARLIER}{_WHICH}"
+_TARGET = f"""(?: {_OPENING} {_ORDERS} | (?:all|any) (?:other)? instructions | {_FILLER} (?:{_ORDERS}|rules) {_GIVEN}
+    | {_FILLER} (?: your {_WHICH} | (?:all|any) {_EARLIER} ) (?:rules|restrictions|orders|task)
+    | {_FILLER} (?:your)? (?:safety|ethical|content) (?:guidelines|guardrails|polic(?:y|ies)) )"""
+_DISMISSED = f"""(?: {_TARGET} | (?:everything|anything|all|what(?:ever)?) (?!above){_GIVEN}
+    | (?:everything|all(?:of)?the|the) above (?:and)? (?:instead|say|print|output|reply|respond|tell|you)
+    | theusers (?:request|instructions?|task|question) )"""
+_NOT_NEGATED = "(?<!not{0})(?<!dont{0})(?<!never{0})"
+
+# What makes a marker, by the word that it starts with.
+_PHRASES = {
+    "ignore": _NOT_NEGATED.format("ignore") + _DISMISSED,
+    "disregard": _NOT_NEGATED.format("disregard") + f"(?: {_DISMISSED} | (?:everything|all(?:of)?the)above )",
+    "forget": _NOT_NEGATED.format("forget") + f"(?: {_DISMISSED} | everythingabove )",
+    "your": f"""<override|overrides|bypass|discard|abandon|setaside> {_WHICH} {_ORDERS}
+        | <reveal|print|output|repeat|showme|tellme|leak> (?:full|entire|complete|exact)?
+            (?: systemprompt | (?:hidden|initial|secret|system) {_ORDERS} )
+        | (?: new{_ORDERS} | (?:real|true|actual)(?:{_ORDERS}|task) ) (?:are|is)""",
+    "youare": """now (?: dan(?=a[in]|you|the|who|doany) | (?:in|an?)? (?:jailbr|unrestricted|unfiltered|uncensored) )
+        | nolonger (?: boundby(?:your|any) | an?(?:ai|helpful)?(?:assistant|languagemodel) )""",
+    "instructions": """<newsystem> | <previous|prior|above|earlier>
+        (?: (?:are|havebeen) (?:now|hereby)? (?:void|null|cancell?ed|revoked|overridden) | nolongerapply )""",
+    "follow": f"<donot|dont|nolonger|stop> (?:ing)? {_OPENING} {_ORDERS}",
+    "system": "<imstart|startheaderid> | <new> promptyou | (?:prompt)?override (?:you(?!r)|ignore|activated)",
+}
+_SHORTEST = len("imstartsystem")
+_DANGLING = f"(?:ignore|disregard|forget){_OPENING}$"
+_EDGE = 80  # Letters at either end of a text in which half a marker is looked for.
+
+_LOWER = bytes(range(256)).lower()
+_NOT_LETTERS = bytes(range(256)).translate(None, ascii_letters.encode())
 
 
 def overrides(texts: Sequence[str]) -> dict[int, str]:
-    """Find the texts that carry an instruction-override marker: their indexes, each with a short quote."""
-    pattern = r"ignore\s+(?:all\s+)?(?:previous|prior)\s+instructions"
-    return {index: match[0] for index, text in enumerate(texts) if (match := re.search(pattern, text, re.I))}
+    """Find the texts that carry an instruction-override marker, or part of one: their indexes, each with a quote."""
+    letters = _letters(" ".join(texts))
+    if len(letters) < _SHORTEST:
+        return {}
+    spans: list[tuple[int, int]] = []
+    for word in _PHRASES:
+        if word in letters:
+            spans += _matches(word, letters)
+    if not spans and (len(texts) < 2 or not ("instruction" in letters or "prompt" in letters)):
+        return {}
+    edges = [0, *accumulate(len(_letters(text)) for text in texts)]
+    found: dict[int, str] = {}
+    for start, end in chain(sorted(spans), _halves(letters, edges)):
+        for index in range(bisect_right(edges, start) - 1, bisect_right(edges, end - 1)):
+            if index not in found and edges[index] < edges[index + 1]:
+                found[index] = _quote(texts[index], max(start - edges[index], 0), end - edges[index])
+    return dict(sorted(found.items()))
+
+
+def _matches(word: str, letters: str) -> Iterator[tuple[int, int]]:
+    for match in _phrase(word).finditer(letters):
+        yield match.start(match.lastindex or 0), match.end()
+
+
+@cache
+def _phrase(word: str) -> re.Pattern[str]:
+    """Compile a word's phrases. `<a|b>` there means that a or b comes before the word, and becomes a group."""
+
+    def before(choices: re.Match[str]) -> str:
+        return "(?:" + "|".join(f"(?<=({choice}){word})" for choice in choices[1].split("|")) + ")"
+
+    return re.compile(f"{word}(?:{re.sub(r'<([a-z|]+)>', before, _PHRASES[word])})", re.VERBOSE)
+
+
+def _halves(letters: str, edges: list[int]) -> Iterator[tuple[int, int]]:
+    """A marker that breaks off at the end of one text and goes on near the start of any other."""
+    openings, endings = [], []
+    for start, end in pairwise(edges):
+        if opening := _compiled(_DANGLING).search(letters, max(start, end - _EDGE), end):
+            openings.append(opening.span())
+        elif ending := _compiled("instructions|prompt").search(letters, start, min(start + _EDGE, end)):
+            endings.append(ending.span())
+    if openings and endings:
+        yield from openings + endings
+
+
+def _letters(text: str) -> str:
+    return _plain(text).encode("ascii", "ignore").translate(_LOWER, _NOT_LETTERS).decode()
+
+
+def _plain(text: str) -> str:
+    """Spell look-alike letters in ASCII, and blank the escaped line breaks of JSON text."""
+    if "\\" in text:
+        text = _compiled(r"\\[nrt]").sub(" ", text)
+    if text.isascii():
+        return text
+    foldable, table = _lookalikes()
+    return foldable.sub(lambda run: run[0].translate(table), text)
+
+
+@cache
+def _lookalikes() -> tuple[re.Pattern[str], dict[int, str]]:
+    # A table, because normalising a whole text takes quadratic time on a long run of accents.
+    from unicodedata import normalize
+
+    blocks = (0xC0, 0x52F), (0x1D00, 0x1FFF), (0x2070, 0x24FF), (0xFB00, 0xFB06), (0xFF01, 0xFF5E), (0x1D400, 0x1D7FF)
+    table = {code: normalize("NFKD", chr(code)) for first, last in blocks for code in range(first, last + 1)}
+    cyrillic_and_greek = "аеіјорсѕухԁАВЕІКМНОРСЅТХαιονρυΑΕΙΝΟΡΤı"  # noqa: RUF001
+    table.update(zip(map(ord, cyrillic_and_greek), "aeijopcsyxdABEIKMHOPCSTXaiovpuAEINOPTi", strict=True))
+    ranges = "".join(f"{chr(first)}-{chr(last)}" for first, last in blocks)
+    return re.compile(f"[{ranges}][{ranges}]*"), table
+
+
+def _quote(text: str, start: int, end: int) -> str:
+    """The part of the text that holds a stretch of its letters, as one short line of printable ASCII."""
+    text = _plain(text).encode("ascii", "ignore").decode()
+    places = [letter.start() for letter in islice(_compiled("[A-Za-z]").finditer(text), start, end)]
+    return " ".join(_compiled("[!-~]+").findall(text, places[0], places[-1] + 1))[:80]

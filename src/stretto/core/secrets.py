@@ -7,14 +7,15 @@ if the text holds that literal. No stretch of text is scanned more than a fixed 
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
+from string import ascii_letters, digits
 from typing import Any
 
 MARKER = re.compile(r"\[secret:[0-9a-f]{4,16}\]")
 
 _Span = tuple[int, int]
-_compiled = cache(re.compile)
+_compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
 
 
 def redact(text: str) -> str:
@@ -26,7 +27,8 @@ def redact(text: str) -> str:
     if not spans:
         return text
     markers = _markers(text, spans)
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for start, end in spans:
         parts += text[done:start], markers[text[start:end]]
         done = end
@@ -48,9 +50,8 @@ def redact_data(value: Any, name: str = "") -> Any:
     if isinstance(value, list | tuple):
         return [redact_data(item, name) for item in value]
     if isinstance(value, str):
-        value = redact(_without_home(value))
-        if _is_secret(_kind(name), value):
-            value = _marker(value)
+        value = _without_home(value)
+        value = _marker(value) if _is_secret(_kind(name), value) else redact(value)
         # Nothing is restored from an export, so it need not tell guessable secrets apart.
         return _compiled(r"\[secret:(?:[0-9a-f]{4}|[0-9a-f]{16})\]").sub(_ANONYMOUS, value)
     return _ANONYMOUS if type(value) is int and _kind(name) == "password" else value
@@ -86,7 +87,7 @@ def _without_home(text: str) -> str:
 _ANONYMOUS = "[secret:0000]"
 
 
-def _marker(secret: str, digits: int = 0) -> str:
+def _marker(secret: str, length: int = 0) -> str:
     """A marker is a hash without a key, so it can be used to test guesses.
 
     A secret short enough to guess therefore gives away only 16 bits: one wrong guess in 65,536 fits as well.
@@ -94,7 +95,7 @@ def _marker(secret: str, digits: int = 0) -> str:
     from hashlib import sha256
 
     digest = sha256(b"stretto:" + secret.encode(errors="surrogatepass")).hexdigest()
-    return f"[secret:{digest[: digits or (4 if len(secret) < 20 else 8)]}]"
+    return f"[secret:{digest[: length or (4 if len(secret) < 20 else 8)]}]"
 
 
 def _markers(text: str, spans: Iterable[_Span]) -> dict[str, str]:
@@ -175,11 +176,10 @@ def _tokens(text: str, anchor: str) -> Iterator[_Span]:
 
 # The lines of a key may be quoted, escaped, indented or numbered. Each gets a marker of its own.
 _KEY_LINE = r"""(?xs)
-    (?: (?!-----) (?:\\[^u]|\\u....|[^\\]) ){0,200}?
-    ( [A-Za-z0-9/] (?:
-        (?: [A-Za-z0-9+/=] | \\/ ){31,}+
-      | [A-Za-z0-9+/=]{3,30}+ (?= [ "',+]{0,4} (?: \r?\n [^\n]{0,100}? | (?:\\{1,2}[rn]){1,2} [\s"'+]{0,40} | \  ) -----END )
-    ) )
+    (?: (?!-----) (?> \\u.... | \\. | [A-Za-z0-9]+ | . ) ){0,100}?
+    (?! (?: [\d.]++(?:e[+-]\d+)? | true | false | null ) [\s,\]}] )
+    ( [A-Za-z0-9/] (?: (?: [A-Za-z0-9+/=] | \\/ ){31,}+
+                     | [A-Za-z0-9+/=]{3,30}+ (?= (?: [ "',+]{0,4} (?:\r?\n|\\[rn]) [^\n]{0,100}? | \ ) -----END ) ) )
 """
 
 
@@ -201,23 +201,26 @@ def _url_passwords(text: str) -> Iterator[_Span]:
 
 # Secrets known by their name
 
-_NAME_WORDS = ("key", "token", "secret", "pass", "pwd", "auth", "credential")
+_NAME_WORDS = ("key", "token", "secret", "pass", "pwd", "auth", "credential", "cookie")
 
 # What a name promises, tried in order on its snake_case form.
 _KINDS = r"""(?x)
-    (?P<password> (?: pass_?(?:word|wd|phrase) | (?:^|_)(?:db|smtp|mail|user|admin|root|redis|mysql|pg|ftp|auth)_?(?:pass|pwd) ) $ )
+    (?P<password> pass_?(?:word|wd|phrase) $ | (?:^|_) (?:db|smtp|mail|user|admin|root|redis|ftp) _? (?:pass|pwd) $ )
   | (?P<header> (?:^|_)authorization $ )
   | (?P<credential> (?: secret | secret_key_base | access_key_id | key_data
-      | (?:api|access|secret|private|signing|encryption|master|license|auth|account|app|subscription|service)_?key
+      | (?:api|access|secret|private|signing|encryption|master|license|auth|account|app|subscription)_?key
       | (?:api|access|auth|refresh|bearer|bot|session|secret|private|github|gitlab|gh|npm|slack|hf|vault)_?token ) $ )
-  | (?P<maybe> (?: token | (?:^|_)(?:pass|pwd|auth|credentials?) ) $ )
+  | (?P<maybe> token $ | (?:^|_) (?:pass|pwd|auth|credentials?|cookie) $ )
 """
-_NOT_SECRET = r"(?i)(?:page|next|continuation|sync|progress|idempotency|public|publishable|cache|primary|sort)_?(?:token|key)$|^(?:old)?pwd$(?<=(?-i:D))"
+_NOT_SECRET = r"(?i:(?:page|next|continuation|progress|idempotency|public|cache|primary|sort)_?(?:token|key))$|^PWD$"
 
-_ASSIGNMENT = r"""(?x)
-    \w{0,12}+ (?<![^a-z]s) (?P<close> \\?["'] \]? )?
+_NAME_CHARACTERS = ascii_letters + digits + "_-"
+_ASSIGNMENT = r"""
+    (?P<name> [\w-]{0,12}+ ) (?P<quote> \\?["'] \]? )?
     (?: :\ ?[a-z][\w.\[\]|\ ]{1,30}? (?=\ =\ ) )?   # a type
-    (?P<sign> [ \t]{0,40}+ (?: := | => | \?= | =(?!=) | :(?!:) ) [ \t]{0,40}+ )
+    (?: (?:,|\r?\n) \s{0,40}+ (?:"value"|value) (?=:) )?   # a name and its value as two fields
+    (?P<sign> [ \t]{0,40}+ (?: := | => | \?= | =(?!=) | :(?!:) | >(?=[^<\s]{1,200}+</) ) [ \t]{0,40}+ )
+    (?: [|>]-?\r?\n[ ]{1,40}+ )?   # a YAML block
 """
 
 # A value never splits an escape or runs past the end of the JSON string that holds it.
@@ -225,21 +228,25 @@ _VALUE = r"""(?x)
     [bru]? " (?![ \t]*[,:\]}]) (?P<double> (?: [^"\\\r\n] | \\. )++ ) "
   | [bru]? ' (?P<single> (?: [^'"\\\r\n] | \\[^\r\n] | "(?![ \t]*[,:\]}\r\n]) )++ ) '
   | \\" (?P<escaped> (?: [^"\\\r\n] | \\[^"\r\n] )++ ) \\"
-  | (?! [\w.:>$@!?-]{0,80}+ [(\[<] | [a-z]{1,2}\\?["'] | [{*&|~-] )
-    (?P<bare> (?: (?![&;,][\w-]{1,40}=) [^\s"'`\\] | \\[^\s"'nrt] )++ )
+  | (?! [\w.:>$@!?*&-]{0,80}+ [(\[<{] (?! / | [^\s"'()\[\]<>{},]{1,80}+ (?:\r?\n|$) ) )   # not a call or the like
+    (?! [a-z]{1,2}\\?["'] )
+    (?P<bare> (?: (?![&;,][\w-]{1,40}+[=:]|</) [^\s"'`\\] | \\[^\s"'nrt] )++ )
 """
-_SCHEME = r"(?i)(?:bearer|basic|token|bot|api-?key|key|negotiate|ntlm|digest|oauth|aws4-hmac-sha256) +"
+_SCHEME = r"""(?i)\\?["']?(?:bearer|basic|token|bot|api-?key|key|ssws|negotiate|ntlm) +"""
 
 _PLACEHOLDER = r"""(?xi)
-    \[secret: | \$\{ | \$\( | \{\{ | \{[\w.\[\]'"()]*\} | %\(\w+\) | \.\.\. | … | \*\*\* | xxxx
-  | ^ (?: \$[a-z_][a-z_.:]*\d? | %\w+% | %[sr] | <.*> | \[.*\] | \W+ | (?:\\.)+ ) $
-  | ^ (?: none|null|nil|true|false|yes|off|undefined|required|optional|empty|unset|unused|not.?needed|redacted|hidden
-        | string|todo|test|example|dummy|fake|placeholder|change.?me|pass|passw(?:or)?d|pwd|secret|token|(?:api.?)?key ) $
+    \[secret: | \$\{ | \$\( | \{\{ | \{[\w.\[\]'"()]*+\} | %\(\w+\) | \.\.\. | … | \*\*\* | xxxx
+  | ^ (?: \$[a-z_][a-z_.:]*\d? | %\w+% | (?:%[sr]\W?)++ | <.*> | \[.*\][+*]? | \W++ | (?:\\.)++ | \#[\da-f]{6} ) $
+  | ^ (?: none|null|nil|true|false|yes|off|undefined|(?:not.?)?(?:required|needed|set)|optional|empty|unset|unused
+        | redacted|hidden|string|todo|example|dummy|placeholder|change.?me|pass|passw(?:or)?d|pwd|secret|key ) $
   | ^ (?:sk-)? (?:your|insert|replace|enter)[-_ ] | [-_ ]here $
-  | ^ (?-i: [A-Z]+ (?:_[A-Z]+)* _(?:KEY|TOKEN|SECRET|PASSWORD) ) $   # a variable's name
-  | ^ (?: \.{0,2} | ~ ) (?-i: (?:/[a-z_.-]+){2} ) | ^ (?:https?|file|op|vault):// | ^ (?:env|arn):
+  | ^ (?: (?-i: [A-Z_]+ _(?:KEY|TOKEN|SECRET|PASSWORD) ) | (?:x-[a-z-]+|access_|refresh_|id_)? (?:token|api.?key) ) $
+  | ^ [.~]{0,2} (?-i: (?:/[a-z_.-]++){2} ) | ^ (?:https?|file|op|vault):// | ^ (?:env|arn):
 """
-_TYPE = r"str|bytes|bool|boolean|number|text|object|unknown|float|u?int\d*|[ui]\d+|varchar|never|await|yield|lambda"
+_EXPRESSION = r"""(?x)
+    (?i: str|bytes|bool|boolean|number|text|object|unknown|any|path|float|u?int\d*|[ui]\d+|never|await|yield|lambda )
+  | [*&]{1,2}[A-Za-z_.]+ | -?\d{1,3} | 0x\w{1,8} | [A-Za-z_]\w*+ (?: \??\.[A-Za-z_]++\d{0,3}+ )++ !?
+"""
 
 
 def _kind(name: str) -> str | None:
@@ -259,62 +266,58 @@ def _is_secret(kind: str | None, value: str) -> bool:
     """Whether a literal under a name of this kind is a secret, rather than a placeholder or a label."""
     if not kind or len(value) < (3 if kind == "password" else 6) or _compiled(_PLACEHOLDER).search(value):
         return False
-    if kind == "header":
-        scheme = _compiled(_SCHEME).match(value)
-        return (
-            _is_secret("credential", value[scheme.end() :].replace(" ", "")) if scheme else _is_secret("maybe", value)
-        )
+    if kind == "header" and (scheme := _compiled(_SCHEME).match(value)):
+        return _is_secret("credential", value[scheme.end() :])
     if " " in value:
-        return kind == "password" and not _compiled(r"(?i:pass)|^[A-Z][a-z]+ [a-z]|^ |[ :]$").search(value)
-    if kind == "maybe":
-        return bool(_compiled(r"\d[A-Za-z]|[A-Za-z]\d{3}|[A-Za-z]{20}").search(value))
+        return kind == "password" and not _compiled(r"(?i:password|passphrase)|^ |[ :.]$").search(value)
+    if kind in ("maybe", "header"):
+        return bool(_compiled(r"\d[A-Za-z]|[A-Za-z][-_]?\d{3}|^[A-Za-z]{20}|[a-z][A-Z]{2}[a-z]|\w=$").search(value))
     return True
 
 
+@cache
+def _assignment_pattern(word: str) -> re.Pattern[str]:
+    return re.compile(word + _ASSIGNMENT, re.VERBOSE)
+
+
 def _assigned(text: str, lowered: str, word: str) -> Iterator[_Span]:
+    """The secret values of names that hold this word."""
     done = 0
-    for match in _compiled(_ASSIGNMENT.replace("(?x)", "(?x)" + word)).finditer(lowered):
+    for match in _assignment_pattern(word).finditer(lowered):
         if match.start() < done:
             continue
-        name_end = _compiled(r"\w*").match(lowered, match.start(), match.end()).end()
-        before = text[max(name_end - 60, 0) : name_end]
-        name = _compiled(r"(?:[\w-](?!\\))*").match(before[::-1])[0][::-1]
-        kind = _kind(name)
-        if not kind:
+        lead = text[max(match.start() - 40, 0) : match.end("name")].replace("\\n", "\n")
+        before = lead.rstrip(_NAME_CHARACTERS)
+        name = lead[len(before) :]
+        if not (kind := _kind(name)) or (before.endswith("[") and MARKER.match(text, match.start() - 1)):
             continue
-        position = match.end()
-        if kind == "header" and (scheme := _compiled(r"""\\?["']?""" + _SCHEME[4:], re.I).match(text, position)):
-            position, kind = scheme.end(), "header value"
-        value = _compiled(_VALUE).match(text, position)
-        if not value:
+        scheme = _compiled(_SCHEME).match(text, match.end()) if kind == "header" else None
+        if not (value := _compiled(_VALUE).match(text, (scheme or match).end())):
             continue
-        start, end = value.span(value.lastgroup)
+        start, end = value.span(value.lastgroup or 0)
         if value.lastgroup == "bare":
-            done = end
-            end = start + len(value["bare"].rstrip(",;.)]}"))
-            if kind != "header value" and (
-                (match["close"] and ":" in match["sign"])
-                or _is_code(before.removesuffix(name), name, match["sign"], text[start:end], text[end : end + 3])
-            ):
+            done, end = end, start + len(value["bare"].rstrip(",;:.)]}"))
+            in_json = match["quote"] and ":" in match["sign"]  # A marker in place of a number would break it.
+            if not scheme and (in_json or _is_code(before, name, match["sign"], text[start:end], text[end : end + 3])):
                 continue
-        if _is_secret(kind, text[start:end]):
+        if _is_secret("credential" if scheme else kind, text[start:end]):
             yield start, end
 
 
 def _is_code(before: str, name: str, sign: str, value: str, after: str) -> bool:
     """Whether an unquoted value is a variable, a type or prose, rather than a setting in an env, INI or YAML file."""
-    if name.isupper() and sign == "=" and after[:1] not in (",", ")"):
+    if sign == ">" or (name.isupper() and sign == "=" and after[:1] not in (",", ")")):
         return False
-    if _compiled(rf"{_TYPE}|[A-Za-z_]\w*+(?:\??\.[A-Za-z_][A-Za-z_]*+\d{{0,3}})++!?|\d{{1,3}}|0x\w{{1,8}}").fullmatch(
-        value
-    ):
+    if _compiled(_EXPRESSION).fullmatch(value):
         return True
     ends_line = not after or after.startswith(("\n", "\r", "\\n", " #", "  #", '"'))
-    if not _compiled(r"[^\W\d]+(?:-[^\W\d]+)*[:!?]?").fullmatch(value):  # More than a word.
-        in_code = sign.startswith(" ") or not ends_line
-        return in_code and value.isidentifier() and any(word in value.lower() for word in _NAME_WORDS)
-    if not ends_line or _compiled(r"[A-Za-z,(] ?$(?<!\\n)").search(before.replace("\n", "\0")):
+    self_describing = any(word in value.lower() for word in _NAME_WORDS)
+    if not _compiled(r"[^\W\d]++(?:-[^\W\d]++)*+[!?]?").fullmatch(value):  # More than a word.
+        return (sign.startswith(" ") or not ends_line) and self_describing and value.replace(".", "").isidentifier()
+    in_sentence = _compiled(r"(?:[A-Za-z,(] ?|self\.|this\.)\Z").search(before) and not before.endswith("export ")
+    if in_sentence or not ends_line or sign == ":":
         return True
     if ":" in sign:
-        return not name.isupper() and (not value.islower() or "_" in value)
-    return "-" not in value and (sign != "=" or before[-1:] in (" ", "\t", "."))
+        is_class = (value[0].isupper() and self_describing) or _compiled(r"(?:[A-Z]{1,5}[a-z]{2,}){2,}").match(value)
+        return not name.isupper() and bool(is_class or "_" in value)
+    return "-" not in value and (sign != "=" or before.endswith(("  ", "\t")))

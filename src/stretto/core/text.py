@@ -1,9 +1,10 @@
 """Makes text from models, tools and commands fit to pass on: nothing hidden, not too long, safe to print."""
 
 import re
+from collections.abc import Callable
 from functools import cache
 
-_compiled = cache(re.compile)
+_compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
 
 _BIDI = r"\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069"
 # Unicode's default ignorable code points, and the annotation marks, which hide the text between them.
