@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from abc import ABC, abstractmethod
@@ -15,15 +14,14 @@ from ..core.limiter import Limiter
 from ..core.model import Guarantee, Reply, Request
 from ..core.usage import Price as Price
 from . import schemas
+from .concessions import Concessions
 from .failures import unsent
 from .limits import CoolDown, PerMinute, shared
-from .providers import Provider, TypedOutput, locate
+from .providers import PROVIDERS, Provider, TypedOutput, locate
 from .wire import Json, Reader, Transport, merged
 
 forbid_requests = False
 """While this is set, a request to any server raises `DefinitionError`. `stretto.testing` sets it."""
-
-_SCHEMA_COMPLAINT = r"schema|response_format|output_config|text\.format|json_object|grammar|structured output"
 
 
 class HTTPModel(ABC):
@@ -38,8 +36,6 @@ class HTTPModel(ABC):
     _home: ClassVar[str] = "openai"
     _path: ClassVar[str]
     _dialect: ClassVar[schemas.Dialect] = schemas.OPENAI
-    _dispensable: ClassVar[Mapping[str, str]] = {}
-    """Fields that some servers reject, with the name to use instead, if any."""
 
     def __init__(
         self,
@@ -76,12 +72,12 @@ class HTTPModel(ABC):
             if base_url or api_key:
                 raise DefinitionError("client= has its own URL and key", fix="Leave out base_url= and api_key=.")
             base_url, provider = describe_client(client, provider)
-        self._provider, self._url, self._key_env = locate(provider, self._home, base_url)
+        self._provider, self._url, self._key_env = locate(name, provider, self._home, base_url)
         self._key = (next(filter(None, map(os.environ.get, self._key_env)), "") if api_key is None else api_key).strip()
         self._key_env = self._key_env if api_key is None else ()
         self._client, self._headers, self._options = client, dict(headers or {}), dict(options or {})
         self._state_key = f"{self._provider.name or self._url.netloc}/{self._path}"
-        self._rejected: set[str] = set()  # the fields and schemas that this server would not take
+        self._concessions = Concessions()
 
         self.name, self.stream, self.retries, self.timeout = name, stream, retries, timeout
         self.base_url = self._url._replace(query="").geturl()
@@ -130,11 +126,9 @@ class HTTPModel(ABC):
         guarantee: Guarantee = "best-effort"
         if request.schema is not None and (typed := self._ask_for(request.schema, bool(request.tools))):
             body, guarantee = merged(body, typed[0]), typed[1]
-        if self._rejected:
-            for field in self._rejected & body.keys():
-                value = body.pop(field)
-                if instead := self._dispensable[field]:
-                    body[instead] = value
+        if self._concessions.fields:
+            self._concessions.apply(body)
+        own = body
         if self._options or request.options:
             body = merged(merged(body, self._options), request.options or {})
         try:
@@ -144,7 +138,7 @@ class HTTPModel(ABC):
                 reply = await self._send(request, body)
         except ModelError as error:
             if error.status in (400, 422) and type(error) is ModelError:
-                self._concede(error, body, request.schema if guarantee != "best-effort" else None)
+                self._concessions.learn(error, own, request.schema if guarantee != "best-effort" else None)
             raise self._explain(error) from None
         reply.guarantee = guarantee
         return reply
@@ -152,9 +146,7 @@ class HTTPModel(ABC):
     def _ask_for(self, schema: Mapping[str, Any], tools: bool) -> tuple[Json, Guarantee] | None:
         """The strongest request for typed output that keeps both the schema's meaning and the tools."""
         mode = self.typed_output
-        if mode == "prompt" or (tools and not self._provider.schema_with_tools):
-            return None
-        if self._rejected and json.dumps(schema) in self._rejected:
+        if mode == "prompt" or (tools and not self._provider.schema_with_tools) or not self._concessions.allows(schema):
             return None
         if mode == "json":
             fields, enforced = self._format(None, False), False
@@ -212,7 +204,7 @@ class HTTPModel(ABC):
             from .sdk import SDKTransport
 
             return SDKTransport(self._client, self._path, self._headers, self.timeout)
-        if self._provider.name and not (self._provider.local or self._key or self._headers):
+        if self._provider.name and not (PROVIDERS[self._provider.name].local or self._key or self._headers):
             raise unsent(AuthFailed("there is no API key"))
         headers = {**self._auth(), **self._headers}
         if not all(text.isascii() and text.isprintable() for pair in headers.items() for text in pair):
@@ -223,20 +215,6 @@ class HTTPModel(ABC):
 
     def _address(self) -> str:
         return self._url._replace(path=f"{self._url.path.removesuffix('/' + self._path)}/{self._path}").geturl()
-
-    def _concede(self, error: ModelError, body: Json, schema: Mapping[str, Any] | None) -> None:
-        """If the server objects to something that we can do without, have the request retried without it."""
-        said = error.message.lower()
-        objections = [
-            field
-            for field, instead in self._dispensable.items()
-            if field in body and (instead or field) in said and field not in self._options
-        ]
-        if schema is not None and re.search(_SCHEMA_COMPLAINT, said):
-            objections.append(json.dumps(schema))
-        if objections:
-            self._rejected.update(objections)
-            error.retryable, error.retry_after, error.fix = True, 0, "Try again: the next request does without it."
 
     def _explain(self, error: ModelError) -> ModelError:
         """Say which model failed, on one line and without any secret that the server may have quoted."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
 from typing import Any
 
 from ..core.model import File, Message, Reply, Request, ToolCall
@@ -18,7 +17,6 @@ class OpenAIChat(HTTPModel):
     """A model on any Chat Completions server."""
 
     _path = "chat/completions"
-    _dispensable = MappingProxyType({"stream_options": "", "max_tokens": "max_completion_tokens"})
 
     def _typed_output(self, provider: Provider) -> TypedOutput:
         return provider.typed_output
@@ -67,7 +65,8 @@ class OpenAIChat(HTTPModel):
 
     def _assistant(self, message: Message) -> Json:
         state = (message.state or {}).get(self._state_key, {})
-        out = {"role": "assistant", "content": message.text, **state.get("fields", {})}
+        fields = {**(self._provider.assistant_fields or {}), **state.get("fields", {})}
+        out = {"role": "assistant", "content": message.text, **fields}
         for call in message.tool_calls:
             function = {"name": call.name, "arguments": valid_arguments(call)}
             item = {"id": portable_id(call.id, self._provider.call_id), "type": "function", "function": function}

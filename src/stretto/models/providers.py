@@ -31,6 +31,8 @@ class Provider(NamedTuple):
     """The tool call ids that it accepts."""
     unsigned_call: dict[str, object] | None = None
     """The `extra_content` that it demands on a tool call that another model made."""
+    assistant_fields: dict[str, object] | None = None
+    """Fields that it demands on every assistant message, whoever wrote it."""
     root: str = ""
     """The API's path, for a URL that has none."""
 
@@ -56,8 +58,13 @@ PROVIDERS = {
         ),
         Provider("openrouter", "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), listing="openrouter"),
         Provider("groq", "https://api.groq.com/openai/v1", ("GROQ_API_KEY",), listing="groq"),
-        Provider("deepseek", "https://api.deepseek.com", ("DEEPSEEK_API_KEY",), listing="deepseek", typed_output="json"),
-        Provider("mistral", "https://api.mistral.ai/v1", ("MISTRAL_API_KEY",), listing="mistral", call_id=r"[A-Za-z0-9]{9}"),
+        Provider(
+            "deepseek", "https://api.deepseek.com", ("DEEPSEEK_API_KEY",), listing="deepseek",
+            typed_output="json", assistant_fields={"reasoning_content": ""},
+        ),
+        Provider(
+            "mistral", "https://api.mistral.ai/v1", ("MISTRAL_API_KEY",), listing="mistral", call_id=r"[A-Za-z0-9]{9}"
+        ),
         Provider("xai", "https://api.x.ai/v1", ("XAI_API_KEY",), listing="x-ai"),
         Provider(
             "ollama", "http://127.0.0.1:11434", ("OLLAMA_API_KEY",), "OLLAMA_HOST",
@@ -76,7 +83,9 @@ PROVIDERS = {
 _HOSTS = {urlsplit(row.url).hostname: row for row in PROVIDERS.values() if row.url and not row.local}
 
 
-def locate(named: str | None, default: str, base_url: str | None) -> tuple[Provider, SplitResult, tuple[str, ...]]:
+def locate(
+    model: str, named: str | None, default: str, base_url: str | None
+) -> tuple[Provider, SplitResult, tuple[str, ...]]:
     """The provider, its URL, and the environment variables that may hold a key for that URL."""
     if named is not None and named not in PROVIDERS:
         raise DefinitionError(f'there is no provider "{named}"', fix=suggest(named, PROVIDERS))
@@ -86,6 +95,9 @@ def locate(named: str | None, default: str, base_url: str | None) -> tuple[Provi
         raise DefinitionError(f"{preset.name} needs a URL", fix=f"Set {preset.url_env}, or pass base_url=.")
     url = _parse(text, preset, "base_url" if base_url else preset.url_env)
     provider = preset if named else _HOSTS.get(url.hostname, Provider())
+    if named == "ollama" and (url.hostname == "ollama.com" or model.endswith(("-cloud", ":cloud"))):
+        # Its hosted models have a price that we do not know, and accept a schema without enforcing it.
+        provider = provider._replace(listing="ollama", local=False, typed_output="prompt")
     if named or not base_url:
         return provider, url, tuple(dict.fromkeys(provider.key_env + preset.key_env))
     return provider, url, provider.key_env

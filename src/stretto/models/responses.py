@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from types import MappingProxyType
 from typing import Any
 
 from ..core.model import Message, Reply, Request, ToolCall
@@ -16,7 +15,6 @@ class OpenAIResponses(HTTPModel):
     """A model on OpenAI's Responses API."""
 
     _path = "responses"
-    _dispensable = MappingProxyType({"include": ""})
 
     def _body(self, request: Request, stream: bool) -> Json:
         items = [item for message in request.messages for item in self._items(message)]
@@ -104,7 +102,7 @@ class ResponsesReader(Reader):
             error = reported(body.get("error") or body["status"])
             error.usage = openai_usage(body.get("usage"), "input_tokens", "output_tokens")
             raise error
-        self._response, self._items = body, body["output"] or self._items
+        self._response, self._items = body, self._items or body["output"]
         self.done = body.get("status") not in ("queued", "in_progress")
 
     def event(self, event: Json) -> None:
