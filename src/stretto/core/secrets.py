@@ -115,7 +115,7 @@ def _spans(text: str) -> list[_Span]:
         found += _private_keys(text)
     if "@" in text:
         found += _url_passwords(text)
-    if ":" in text or "=" in text:
+    if ":" in text or "=" in text or ">" in text:
         # Lowering other text could change its length.
         lowered = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
         for word in _NAME_WORDS:
@@ -147,6 +147,7 @@ _PREFIXES = {
     "/": "hooks.slack.com/services/",
 }
 _TOKEN_BODY = {"B": r"[\w.~+/-]{16,}+=*", "/": r"[\w/]{16,}"}
+# A stretch of ten characters that does not read as words.
 _RANDOM = r"(?<![A-Za-z0-9])(?=[A-Za-z]*+\d|[A-Za-z]{20}|[a-z]*+(?:[A-Z]++[a-z]{1,2}+){3})[A-Za-z0-9]{10}"
 
 
@@ -160,6 +161,7 @@ def _token_pattern(anchor: str) -> re.Pattern[str]:
         word_start = rf"(?:(?<![A-Za-z0-9\\]{head})|(?<=\\[nrt]{head})|(?<=%\w\w{head}))"
         choices.append(rf"(?<=({head})){word_start}{re.escape(rest)}")
     body = _TOKEN_BODY.get(anchor, r"[\w-]{16,}+(?:\.[\w-]{2,}+)*+" if anchor in "JG9" else r"[\w-]{16,}")
+    # The lookahead turns most anchors away at once. Its dot is for the space in "Bearer ".
     return re.compile(rf"{anchor}(?=[\w./+~-]{{5}}.[\w./+~-]{{10}})(?:{'|'.join(choices)})(?P<body>{body})", re.ASCII)
 
 
@@ -176,7 +178,7 @@ def _tokens(text: str, anchor: str) -> Iterator[_Span]:
 
 # The lines of a key may be quoted, escaped, indented or numbered. Each gets a marker of its own.
 _KEY_LINE = r"""(?xs)
-    (?: (?!-----) (?> \\u.... | \\. | [A-Za-z0-9]+ | . ) ){0,100}?
+    (?: (?!-----) (?> \\u.... | \\[^-] | [A-Za-z0-9]+ | . ) ){0,100}?
     (?! (?: [\d.]++(?:e[+-]\d+)? | true | false | null ) [\s,\]}] )
     ( [A-Za-z0-9/] (?: (?: [A-Za-z0-9+/=] | \\/ ){31,}+
                      | [A-Za-z0-9+/=]{3,30}+ (?= (?: [ "',+]{0,4} (?:\r?\n|\\[rn]) [^\n]{0,100}? | \ ) -----END ) ) )
@@ -215,6 +217,7 @@ _KINDS = r"""(?x)
 _NOT_SECRET = r"(?i:(?:page|next|continuation|progress|idempotency|public|cache|primary|sort)_?(?:token|key))$|^PWD$"
 
 _NAME_CHARACTERS = ascii_letters + digits + "_-"
+# From one of the words to where a value would start, in lowered text.
 _ASSIGNMENT = r"""
     (?P<name> [\w-]{0,12}+ ) (?P<quote> \\?["'] \]? )?
     (?: :\ ?[a-z][\w.\[\]|\ ]{1,30}? (?=\ =\ ) )?   # a type
@@ -234,15 +237,17 @@ _VALUE = r"""(?x)
 """
 _SCHEME = r"""(?i)\\?["']?(?:bearer|basic|token|bot|api-?key|key|ssws|negotiate|ntlm) +"""
 
+# Templates, masks, stand-in words, and the names or places of secrets.
 _PLACEHOLDER = r"""(?xi)
     \[secret: | \$\{ | \$\( | \{\{ | \{[\w.\[\]'"()]*+\} | %\(\w+\) | \.\.\. | … | \*\*\* | xxxx
   | ^ (?: \$[a-z_][a-z_.:]*\d? | %\w+% | (?:%[sr]\W?)++ | <.*> | \[.*\][+*]? | \W++ | (?:\\.)++ | \#[\da-f]{6} ) $
   | ^ (?: none|null|nil|true|false|yes|off|undefined|(?:not.?)?(?:required|needed|set)|optional|empty|unset|unused
         | redacted|hidden|string|todo|example|dummy|placeholder|change.?me|pass|passw(?:or)?d|pwd|secret|key ) $
   | ^ (?:sk-)? (?:your|insert|replace|enter)[-_ ] | [-_ ]here $
-  | ^ (?: (?-i: [A-Z_]+ _(?:KEY|TOKEN|SECRET|PASSWORD) ) | (?:x-[a-z-]+|access_|refresh_|id_)? (?:token|api.?key) ) $
+  | ^ (?: (?-i: [A-Z_]+ _(?:KEY|TOKEN|SECRET|PASSWORD) ) | (?:x-[a-z-]*|access_|refresh_|id_)? (?:token|api.?key) ) $
   | ^ [.~]{0,2} (?-i: (?:/[a-z_.-]++){2} ) | ^ (?:https?|file|op|vault):// | ^ (?:env|arn):
 """
+# Types, keywords, pointers, small numbers and dotted names.
 _EXPRESSION = r"""(?x)
     (?i: str|bytes|bool|boolean|number|text|object|unknown|any|path|float|u?int\d*|[ui]\d+|never|await|yield|lambda )
   | [*&]{1,2}[A-Za-z_.]+ | -?\d{1,3} | 0x\w{1,8} | [A-Za-z_]\w*+ (?: \??\.[A-Za-z_]++\d{0,3}+ )++ !?
@@ -251,7 +256,6 @@ _EXPRESSION = r"""(?x)
 
 def _kind(name: str) -> str | None:
     """Whether a name promises a "password", a "header", a "credential", "maybe" a secret, or none."""
-    name = name[-60:]
     if _compiled(_NOT_SECRET).search(name):
         return None
     words = _compiled(r"(?<=[a-z])(?=[A-Z])|[-. ]").sub("_", name).lower().rstrip("_0123456789")
@@ -271,7 +275,7 @@ def _is_secret(kind: str | None, value: str) -> bool:
     if " " in value:
         return kind == "password" and not _compiled(r"(?i:password|passphrase)|^ |[ :.]$").search(value)
     if kind in ("maybe", "header"):
-        return bool(_compiled(r"\d[A-Za-z]|[A-Za-z][-_]?\d{3}|^[A-Za-z]{20}|[a-z][A-Z]{2}[a-z]|\w=$").search(value))
+        return bool(_compiled(r"\d[A-Za-z]|[A-Za-z][-_]?\d{3}|^[A-Za-z]{20}|[a-z][A-Z]{2}[a-z]").search(value))
     return True
 
 
@@ -305,7 +309,10 @@ def _assigned(text: str, lowered: str, word: str) -> Iterator[_Span]:
 
 
 def _is_code(before: str, name: str, sign: str, value: str, after: str) -> bool:
-    """Whether an unquoted value is a variable, a type or prose, rather than a setting in an env, INI or YAML file."""
+    """Whether an unquoted value is a variable, a type or prose, rather than a setting in an env, INI or YAML file.
+
+    `before` and `after` are the text around the assignment.
+    """
     if sign == ">" or (name.isupper() and sign == "=" and after[:1] not in (",", ")")):
         return False
     if _compiled(_EXPRESSION).fullmatch(value):
@@ -314,7 +321,7 @@ def _is_code(before: str, name: str, sign: str, value: str, after: str) -> bool:
     self_describing = any(word in value.lower() for word in _NAME_WORDS)
     if not _compiled(r"[^\W\d]++(?:-[^\W\d]++)*+[!?]?").fullmatch(value):  # More than a word.
         return (sign.startswith(" ") or not ends_line) and self_describing and value.replace(".", "").isidentifier()
-    in_sentence = _compiled(r"(?:[A-Za-z,(] ?|self\.|this\.)\Z").search(before) and not before.endswith("export ")
+    in_sentence = _compiled(r"(?:[A-Za-z,(\]] ?|self\.|this\.)\Z").search(before) and not before.endswith("export ")
     if in_sentence or not ends_line or sign == ":":
         return True
     if ":" in sign:
