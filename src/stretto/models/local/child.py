@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -25,15 +26,15 @@ Send = Callable[..., None]
 """Sends the parent one of `progress=`, `answer=` or `error=`."""
 
 _GRACE = 2.0  # seconds that a child has to remove its half-written files
-_ENVIRONMENT = (
-    *("PATH", "HOME", "USERPROFILE", "SYSTEMROOT", "TMP", "TEMP", "LANG", "LC_", "XDG_", "PYTHON"),
-    *("LD_LIBRARY_PATH", "DYLD_", "OMP_", "GOMP_", "GGML_", "CUDA_", "HIP_", "VK_"),
+_NEEDED = (
+    "PATH|HOME|USERPROFILE|SYSTEMROOT|TMPDIR|TMP|TEMP|LANG|LC_.*|XDG_.*|PYTHON(PATH|HOME|USERBASE|UTF8)"
+    "|(DY)?LD_LIBRARY_PATH|G?OMP_.*|GGML_.*|.*_VISIBLE_DEVICES"
 )
 
 
-def environment(*prefixes: str) -> dict[str, str]:
-    """The variables that Python and llama.cpp need, and those with the given prefixes. API keys are not among them."""
-    return {name: value for name, value in os.environ.items() if name.upper().startswith(_ENVIRONMENT + prefixes)}
+def environment(also: str = "") -> dict[str, str]:
+    """The variables that Python and llama.cpp need, and those that match `also`. API keys are not among them."""
+    return {name: value for name, value in os.environ.items() if re.fullmatch(f"{_NEEDED}|{also}", name.upper())}
 
 
 class Child:
@@ -86,7 +87,7 @@ class _Progress:
     """A bar on stderr. It is redrawn on a terminal; a log, or a live display that took over stderr, gets five lines."""
 
     def __enter__(self) -> _Progress:
-        self._redraw = sys.stderr is sys.__stderr__ and sys.stderr.isatty()
+        self._redraw = sys.stderr.isatty() and sys.stderr is sys.__stderr__
         self._step = -1
         self._width = 0
         return self

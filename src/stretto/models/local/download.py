@@ -53,6 +53,11 @@ def _download(source: str, send: Send) -> list[Path]:
             if (self.total or 0) > 10_000_000:  # the small files would only flash past
                 send(progress=[str(self), self.n / self.total])
 
+        def update_transfer(self, *_: Any, **__: Any) -> None:
+            """With these two methods, a download from Xet storage shows one bar instead of two."""
+
+        set_transfer_postfix_str = update_transfer
+
     try:
         info = model_info(repository, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT)
         paths = []
@@ -71,10 +76,12 @@ def _download(source: str, send: Send) -> list[Path]:
             f"{repository} is neither a path on this machine nor a repository on Hugging Face",
             fix="Check the spelling. For a private repository, run `hf auth login` or set HF_TOKEN.",
         ) from None
-    except (errors.HTTPError, errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
+    except DefinitionError:
+        raise
+    except Exception as error:  # the hub client lets through whatever its HTTP and Xet libraries raise
         raise DefinitionError(
             f"{repository} could not be downloaded ({describe(error).splitlines()[0]})",
-            fix="The first use needs the network: check the connection and try again, or name a .gguf file.",
+            fix="The first use needs the network and room in HF_HOME: check those, or name a .gguf file.",
         ) from None
 
 

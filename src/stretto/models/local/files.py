@@ -17,7 +17,7 @@ SAFETENSORS = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.
 """The files that a conversion reads."""
 
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.gguf)(:.+)?", re.IGNORECASE)
-_NETWORK = ("HF_", "HUGGING", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_")
+_NETWORK = "HF_.*|HUGGINGFACE_HUB_CACHE|(HTTPS?|ALL|NO)_PROXY|SSL_CERT_(FILE|DIR)"
 _SOURCES = "Name a .gguf file, a Hugging Face repository as owner/repo, or a folder with SmolLM2's safetensors."
 
 
@@ -63,7 +63,7 @@ class Fetch:
         if cached := finished(entry):
             self._path = cached
         else:
-            env = environment(*_NETWORK) | {"HF_HUB_DISABLE_TELEMETRY": "1"}
+            env = environment(_NETWORK) | {"HF_HUB_DISABLE_TELEMETRY": "1"}
             self._child = Child("download", env, source=self._source, folder=folder, entry=str(entry))
 
     def result(self) -> Path:
