@@ -107,8 +107,8 @@ def test_a_large_download_shows_progress_on_stderr(hub, capsys):
     model_file("acme/m")
     out, err = capsys.readouterr()
     assert not out
-    assert "m.gguf:   0%|" in err
-    assert "m.gguf: 100%|" in err
+    assert "Downloading:   0%|" in err
+    assert "Downloading: 100%|" in err
 
 
 @live

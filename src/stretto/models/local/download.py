@@ -45,9 +45,8 @@ def _download(source: str, send: Send) -> list[Path]:
     repository, _, wanted = source.partition(":")
 
     class Bar(tqdm):  # type: ignore[misc]
-        def __init__(self, **options: Any) -> None:
-            shown = {name: options.get(name) for name in ("desc", "total")}
-            super().__init__(**shown, unit="B", unit_scale=True, ncols=79, file=io.StringIO())
+        def __init__(self, total: int | None = None, **_: Any) -> None:
+            super().__init__(desc="Downloading", total=total, unit="B", unit_scale=True, ncols=79, file=io.StringIO())
 
         def display(self, *_: Any, **__: Any) -> None:
             if (self.total or 0) > 10_000_000:  # the small files would only flash past
