@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from stretto.core.errors import ContextOverflow, DefinitionError
+from stretto import Agent
+from stretto.core.errors import ContextOverflow, DefinitionError, Truncated
 from stretto.core.model import File, Message, Request, ToolSpec
 from stretto.core.usage import Price
 from stretto.models.local import LocalModel, model_file
@@ -148,6 +149,15 @@ async def test_cancelling_stops_the_download_and_the_next_request_succeeds(hub, 
     assert children() == list(cache.rglob("*.incomplete")) == []
     hub.flowing.set()
     assert (await ask(LocalModel(source))).usage.output_tokens == 1
+
+
+@live
+async def test_a_slow_download_counts_against_no_timeout(hub, tiny, children):
+    hub.repos["acme/slow"] = {"m.gguf": model_file(tiny).read_bytes()}
+    hub.flowing.clear()
+    asyncio.get_running_loop().call_later(3, hub.flowing.set)
+    with pytest.raises(Truncated):  # a reply came, from a model that never stops by itself
+        await Agent("patient", timeout=2, max_tokens=1, temperature=0).run("Hello", model="local:acme/slow")
 
 
 @live
