@@ -1,0 +1,1 @@
+"""Agents, their tools, and the checks on what they read and say."""

@@ -103,6 +103,12 @@ class StepFailed(StrettoError):
     error_type: str = ""
 
 
+class BadInput(StrettoError):
+    """A flow was given an input that it cannot take."""
+
+    code = "bad_input"
+
+
 class NotRecordable(DefinitionError):
     """A value would not survive being written to the journal and read back."""
 
@@ -258,6 +264,12 @@ class ReplayMismatch(RunError):
     """In an offline replay, the flow asked for something that the recording does not have."""
 
     code = "replay_mismatch"
+
+
+class RunCancelled(RunError):
+    """A background run was cancelled. It can be resumed."""
+
+    code = "run_cancelled"
 
 
 class NotFinished(StrettoError):

@@ -1,7 +1,179 @@
-from collections.abc import Iterator
+"""One call of a flow: its place in the run, and the limits that enclose it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from .deadline import Deadline
+from .errors import DefinitionError, LimitExceeded, NotRecordable, StrettoError
+from .events import Event, Warned
+from .values import Json, digest, hashed, plain
+
+if TYPE_CHECKING:
+    from .budget import Budget, Ledger
+    from .flow import AnyFlow
+    from .result import Result
+    from .runtime import RunContext, Runtime
+    from .usage import Usage
+
+MAX_DEPTH = 64
+DEPTH_VARIABLE = "STRETTO_DEPTH"
+"""Carries the depth of nesting into subprocesses."""
+
+current: ContextVar[Frame | None] = ContextVar("stretto.frame", default=None)
+performing: ContextVar[RunContext | None] = ContextVar("stretto.effect", default=None)
+
+
+class Frame:
+    """Internal state of a call. Its key and path are fixed here, when the flow is called, not when it starts."""
+
+    # Most calls never set these, so they start as class attributes.
+    task: asyncio.Task[Any]
+    started = 0.0
+    budget: Budget | None = None  # given at the call, on top of the flow's own
+    result: Result[Any] | None = None
+    draft: Result[Any] | None = None
+    edit: Result[Any] | None = None  # a fork's replacement for the output
+    doom: StrettoError | None = None  # the call fails with this, whatever its code does next
+    closed = ended_before = grouped = asking = False
+    interrupts = 0
+    last_effect = ""
+    warnings: tuple[str, ...] | list[str] = ()
+    guests: dict[asyncio.Task[Any], None] | None = None  # tasks that the flow's own code started
+
+    def __init__(self, runtime: Runtime, parent: Frame | None, flow: AnyFlow, input: Any, name: str) -> None:
+        self.runtime, self.parent, self.flow, self.input, self.name = runtime, parent, flow, input, name
+        self.children: list[Frame] = []
+        self.charges: list[Usage] = []
+        self.loose: list[str] = []  # records of failures that nothing has built on yet
+        self._counts: dict[object, int] = {}
+        if parent is None:
+            self.path, self.depth, self.inside = name, 0, False
+            self.settings: Mapping[str, Any] = {}
+            self.ledgers: tuple[Ledger, ...] = ()
+            self.deadlines: tuple[Deadline, ...] = ()
+            self.listeners: tuple[Callable[[Event], None], ...] = ()
+        else:
+            repeat = parent.count(name)
+            self.path = f"{parent.path}/{name}#{repeat + 1}" if repeat else f"{parent.path}/{name}"
+            self.depth, self.inside, self.settings = parent.depth + 1, parent.inside, parent.settings
+            self.ledgers, self.deadlines, self.listeners = parent.ledgers, parent.deadlines, parent.listeners
+        try:
+            self.shown = plain(input)
+        except NotRecordable as error:
+            error.path = self.path
+            raise
+        self.digest = digest(self.shown)
+        self.key = parent.key_for(name, self.digest) if parent else "root"
+
+    def child(self, flow: AnyFlow, input: Any, name: str | None = None, tag: object = None) -> Frame:
+        name = (name or flow.name).replace("/", "|")
+        if self.closed:
+            fix = "Await it inside the flow, or use .run(detached=True) for a run of its own."
+            raise DefinitionError(f"{name} was called after this flow had ended", path=self.path, fix=fix)
+        frame = Frame(self.runtime, self, flow, input, name if tag is None else f"{name}[{tag}]".replace("/", "|"))
+        self.children.append(frame)
+        return frame
+
+    def count(self, what: object) -> int:
+        """How often `what` came up in this call before."""
+        seen = self._counts.get(what, 0)
+        self._counts[what] = seen + 1
+        return seen
+
+    def key_for(self, name: str, digest: str) -> str:
+        """The key of a call or effect made here. Making one builds on every failure so far."""
+        if self.loose:
+            self.loose = []
+        return hashed(self.key, name, digest, str(self.count((name, digest))))
+
+    def lineage(self) -> Iterator[Frame]:
+        frame: Frame | None = self
+        while frame:
+            yield frame
+            frame = frame.parent
+
+    def check_depth(self) -> None:
+        if self.depth > MAX_DEPTH:
+            fix = "Give the recursion an end, or write it as a loop."
+            raise LimitExceeded(f"flows are nested more than {MAX_DEPTH} deep", fix=fix)
+
+    def host(self, task: asyncio.Task[Any]) -> None:
+        """Adopt a task that this flow's code started, so that it cannot outlive the call."""
+        if self.guests is None:
+            self.guests = {}
+            self.runtime.interleave()
+        self.guests[task] = None
+
+    def interrupt(self) -> None:
+        """Cancel this call alone. Only from a loop callback, when its task is sure to be suspended inside it."""
+        if not self.closed:
+            self.interrupts += 1
+            self.task.cancel()
+
+    def charge(self, usage: Usage) -> None:
+        for frame in self.lineage():
+            frame.charges.append(usage)
+        for ledger in self.ledgers:
+            ledger.spend(usage)
+
+    def working(self, change: int) -> None:
+        self.runtime.working(change)
+        for deadline in self.deadlines:
+            deadline.count(working=change)
+
+    def send(self, event: Event) -> None:
+        event.path, event.time = self.path, self.runtime.now()
+        for listener in self.listeners:
+            listener(event)
+
+    def note(self, name: str, data: Json) -> bool:
+        """Record an event, and say whether it is new rather than replayed."""
+        shown = digest(data)
+        return self.runtime.note(
+            self, hashed(self.key, name, shown, str(self.count((name, shown, "event")))), name, data
+        )
+
+    def warn(self, text: str) -> None:
+        located = f"{self.path}: {text}"
+        for frame in self.lineage():
+            if not isinstance(frame.warnings, list):
+                frame.warnings = []
+            frame.warnings.append(located)
+        if self.note("warning", {"text": text}):
+            self.send(Warned(text))
+
+
+def here() -> Frame:
+    """The call whose code is running."""
+    if (frame := current.get()) is None:
+        raise DefinitionError("this works only inside a running flow", fix="Put it in a @flow function and run that.")
+    return frame
 
 
 @contextmanager
 def queued() -> Iterator[None]:
-    yield
+    """Wait for a turn or a person: the time counts against no timeout, and a request held here has not been sent."""
+    frame, context = current.get(), performing.get()
+    if frame is None:
+        yield
+        return
+    own = context if context and context.frame is frame else None
+    extra = 0 if own else 1  # an effect is counted as work already
+    frame.working(extra)
+    for deadline in frame.deadlines:
+        deadline.count(waiting=1)
+    try:
+        if own:
+            own.waiting = True
+        yield
+        if own:
+            own.waiting = False
+    finally:
+        for deadline in frame.deadlines:
+            deadline.count(waiting=-1)
+        frame.working(-extra)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from .frame import queued
 
@@ -13,7 +15,7 @@ class Limiter:
     """Lets `size` holders in at once, in order of arrival. Waiting here counts against no timeout."""
 
     def __init__(self, size: int) -> None:
-        self._free = size
+        self.size = self._free = size
         self._lock = threading.Lock()
         self._line: OrderedDict[asyncio.Future[None], None] = OrderedDict()
 
@@ -47,10 +49,52 @@ class Limiter:
                 self._free += 1
                 return
             turn, _ = self._line.popitem(last=False)
-        turn.get_loop().call_soon_threadsafe(lambda: turn.done() or turn.set_result(None))
+        turn.get_loop().call_soon_threadsafe(lambda: None if turn.done() else turn.set_result(None))
 
     async def __aenter__(self) -> None:
         await self.acquire()
 
     async def __aexit__(self, *_: object) -> None:
         self.release()
+
+
+class Seat:
+    """One call's place in a limiter, kept from its first `async with` until `leave()`.
+
+    It is given up while anything below the call waits for a person or for another seat. Nobody waits while holding
+    one, so nesting cannot deadlock.
+    """
+
+    def __init__(self, limiter: Limiter, above: Sequence[Seat]) -> None:
+        self._limiter, self._above = limiter, above
+        self._taking = asyncio.Lock()
+        self._held = False
+        self._aside = 0
+
+    async def __aenter__(self) -> None:
+        async with self._taking:
+            if not self._held and not self._limiter.try_acquire():
+                with standing_aside(self._above):
+                    await self._limiter.acquire()
+            self._held = True
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._aside:
+            self.leave()
+
+    def leave(self) -> None:
+        if self._held:
+            self._held = False
+            self._limiter.release()
+
+
+@contextmanager
+def standing_aside(seats: Sequence[Seat]) -> Iterator[None]:
+    for seat in seats:
+        seat._aside += 1
+        seat.leave()
+    try:
+        yield
+    finally:
+        for seat in seats:
+            seat._aside -= 1

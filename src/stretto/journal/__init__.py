@@ -1,0 +1,1 @@
+"""Keeps and replays the records of runs."""

@@ -1,0 +1,59 @@
+"""From an agent's input to the messages that open its conversation."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from ..core.model import File, Message
+from ..core.values import Json, as_text, plain
+from .handoff import Screen, screened
+from .prompts import Prompt
+
+_MESSAGE_FIELDS = {field.name for field in fields(Message)}
+_FILE_FIELDS = {field.name for field in fields(File)}
+
+
+def opening(input: Any, screen: Screen) -> list[Message]:
+    """Text as it is, a list of messages as a chat, files as attachments, and anything else as JSON."""
+    if isinstance(input, Prompt):
+        checked = iter(screen.handoffs([text for text, material in input.pieces if material]))
+        return [Message("user", "".join(next(checked) if material else text for text, material in input.pieces))]
+    # The JSON form is read, because that is what a run's own input is after its trip through the journal.
+    data = plain(input)
+    if isinstance(data, str):
+        return [Message("user", screen.handoffs([data])[0])]
+    parts = data if isinstance(data, list) else [data]
+    if parts and _is_message(parts[0]) and all(_is_message(part) or isinstance(part, str) for part in parts):
+        return _chat(parts, screen)
+    if files := [File(**part) for part in parts if _is_file(part)]:
+        rest = screened([part for part in parts if not _is_file(part)], screen)
+        return [Message("user", "\n\n".join(map(as_text, rest)), files)]
+    return [Message("user", "Begin." if data is None else as_text(screened(data, screen)))]
+
+
+def _chat(parts: list[Json], screen: Screen) -> list[Message]:
+    """Plain text among messages is the user's, so `[*result.messages, "And then?"]` goes on with a chat."""
+    messages = [Message("user", part) if isinstance(part, str) else _message(part) for part in parts]
+    incoming = [message for message in messages if message.role in ("user", "tool")]
+    for message, text in zip(incoming, screen.handoffs([message.text for message in incoming]), strict=True):
+        message.text = text
+    return messages
+
+
+def _message(part: dict[str, Json]) -> Message:
+    return Message.from_json({"text" if name == "content" else name: value for name, value in part.items()})
+
+
+def _is_message(part: Json) -> bool:
+    return (
+        isinstance(part, Mapping)
+        and part.get("role") in ("system", "user", "assistant", "tool")
+        and isinstance(part.get("text", part.get("content")), str)
+        and part.keys() - {"content"} <= _MESSAGE_FIELDS
+    )
+
+
+def _is_file(part: Json) -> bool:
+    return isinstance(part, Mapping) and part.keys() == _FILE_FIELDS

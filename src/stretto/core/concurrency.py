@@ -1,0 +1,114 @@
+"""The one place where flows run side by side."""
+
+from __future__ import annotations
+
+import asyncio
+import heapq
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from .calls import absorbable, finish, run_call, stop
+from .frame import Frame, here
+from .result import Result
+
+if TYPE_CHECKING:
+    from .flow import AnyFlow
+
+MAX_CONCURRENT = 16
+"""How many branches of a pattern run at once unless it says otherwise."""
+
+
+class Call(NamedTuple):
+    """A flow and its input. In the path, `name` replaces the flow's own and `tag` follows it in brackets."""
+
+    flow: AnyFlow
+    input: Any
+    name: str | None = None
+    tag: object = None
+
+
+class Group:
+    """Calls that run side by side. Leaving the `async with` cancels those still running, and waits for them.
+
+    On resume `next()` gives the results in the order it first did, so any decision made from that order stands.
+    """
+
+    def __init__(self) -> None:
+        self._frames: list[Frame] = []
+        self._tasks: dict[int, asyncio.Task[None]] = {}  # started, and not yet handed over by next()
+        self._ended: OrderedDict[int, None] = OrderedDict()
+        self._recorded: list[tuple[int, int]] = []
+        self._changed = asyncio.Event()
+
+    async def __aenter__(self) -> Self:
+        self._frame = here()
+        self._frame.runtime.branching(+1)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await stop(self._tasks.values())
+        finally:
+            self._frame.runtime.branching(-1)
+            for index in self._tasks:
+                if self._frames[index].result is None:
+                    finish(self._frames[index], "cancelled")
+
+    def __len__(self) -> int:
+        """How many results `next()` has still to give."""
+        return len(self._tasks)
+
+    @property
+    def results(self) -> list[Result[Any]]:
+        """After the block: every call's result, cancelled ones too, in the order they were started."""
+        return [frame.result for frame in self._frames if frame.result]
+
+    def start(self, flow: AnyFlow, input: Any, name: str | None = None, tag: object = None) -> int:
+        """Start a call, and return its number in this group."""
+        frame, index = self._frame.child(flow, input, name, tag), len(self._frames)
+        frame.grouped = True
+        self._frames.append(frame)
+        if (place := frame.runtime.ended_at(frame)) is not None:
+            heapq.heappush(self._recorded, (place, index))
+        self._tasks[index] = asyncio.create_task(self._run(frame, index))
+        return index
+
+    async def _run(self, frame: Frame, index: int) -> None:
+        try:
+            await run_call(frame)
+        finally:
+            self._ended[index] = None
+            self._changed.set()
+
+    async def next(self) -> tuple[int, Result[Any]]:
+        """The number and result of the next call to end. A failure is returned, unless no pattern may absorb it."""
+        if not self._tasks:
+            raise IndexError("the group has no call left to wait for")
+        while not (self._recorded[0][1] in self._ended if self._recorded else self._ended):
+            self._changed.clear()
+            await self._changed.wait()
+        index = heapq.heappop(self._recorded)[1] if self._recorded else next(iter(self._ended))
+        del self._ended[index], self._tasks[index]
+        result = self._frames[index].result
+        assert result
+        return index, absorbable(result)
+
+
+async def gather(
+    calls: Iterable[Call], *, max_concurrent: int = MAX_CONCURRENT, fail_fast: bool = True
+) -> list[Result[Any]]:
+    """Every call's result, in the order given. A call is taken from `calls` only when a slot is free.
+
+    The first failure cancels the rest and is raised. With `fail_fast=False`, failures are returned like the others.
+    """
+    waiting = iter(calls)
+    async with Group() as group:
+        while True:
+            while len(group) < max_concurrent and (call := next(waiting, None)):
+                group.start(*call)
+            if not group:
+                return group.results
+            _, result = await group.next()
+            if fail_fast and result.error:
+                raise result.error

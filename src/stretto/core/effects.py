@@ -1,0 +1,108 @@
+"""What flow code can do besides calling other flows."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from .events import Emitted
+from .frame import here
+from .questions import Answer, Asking, Kind
+from .result import Result
+from .runtime import Effect, RunContext
+from .values import Json, hashed, plain
+
+
+def perform(effect: Effect) -> Coroutine[Any, Any, Json]:
+    """Do an effect once. On resume its record answers instead."""
+    frame, digest = here(), effect.digest()
+    return frame.runtime.perform(frame, effect, digest, frame.key_for(effect.kind, digest))
+
+
+class _Clock(Effect):
+    kind = "clock"
+
+    async def perform(self, context: RunContext) -> float:
+        return context.frame.runtime.now()
+
+
+class _Random(Effect):
+    kind = "random"
+
+    async def perform(self, context: RunContext) -> float:
+        return int(hashed(context.idempotency_key), 16) % 2**53 / 2**53
+
+
+class _Sleep(Effect):
+    kind = "sleep"
+
+    def __init__(self, seconds: float) -> None:
+        self.input = seconds
+
+    async def perform(self, context: RunContext) -> None:
+        await asyncio.sleep(self.input)
+
+
+async def now() -> float:
+    """The time, as in `time.time()`. A resumed run sees the same value."""
+    moment: float = await perform(_Clock())
+    return moment
+
+
+async def random() -> float:
+    """A number from 0 up to 1. A resumed run sees the same value."""
+    number: float = await perform(_Random())
+    return number
+
+
+async def sleep(seconds: float) -> None:
+    """Wait. A resumed run skips a sleep that finished, and starts an unfinished one again."""
+    await perform(_Sleep(seconds))
+
+
+async def ask(
+    kind: Kind, text: str, *, check: Callable[[Any], Json] = plain, expires_in: float | None = None, **shown: Json
+) -> Answer:
+    """Wait for a person. Other branches go on, and the run pauses once nothing else can move.
+
+    `shown` are further fields of the `Question`. Raises `Expired` when `expires_in` seconds pass first.
+    """
+    return Answer(**plain(await perform(Asking(kind, text, check, expires_in, **shown))))
+
+
+def emit(name: str, /, **data: object) -> None:
+    """Add an event to the live stream and the journal. Silent in replay."""
+    frame, shown = here(), plain(data)
+    if frame.note(name, shown):
+        frame.send(Emitted(name, shown))
+
+
+def warn(text: str) -> None:
+    """Add to the `warnings` of this call's result and of those above it."""
+    here().warn(text)
+
+
+def draft(best: object) -> None:
+    """Keep a value, or a `Result` around one, as what this call has to show should it never finish."""
+    here().draft = best if isinstance(best, Result) and not best.path else Result(best)
+
+
+def blame(*results: Result[Any]) -> None:
+    """Call just before raising over a bad answer, so that a resumed run asks again instead of replaying it.
+
+    The answer is the last effect of each of `results`, or else of this call.
+    """
+    frame = here()
+    frame.loose += [result._last_effect for result in results] or [frame.last_effect]
+
+
+def configure(**settings: object) -> None:
+    """Set values, such as `model`, that the flows called from here on inherit."""
+    frame = here()
+    frame.settings = {**frame.settings, **settings}
+
+
+def setting(name: str, default: Any = None) -> Any:
+    """A value that the run or an enclosing flow has configured."""
+    return here().settings.get(name, default)

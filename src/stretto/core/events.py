@@ -1,0 +1,78 @@
+"""The live stream's events. Each names the call it comes from, and none is sent again in replay."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, ClassVar, Literal
+
+from .questions import Question
+from .result import Status
+from .usage import Usage
+from .values import Json, plain
+
+
+@dataclass
+class Event:
+    type: ClassVar[str]
+    _: KW_ONLY
+    path: str = ""
+    time: float = 0.0
+    seq: int = 0
+    """The event's place in its stream, counted from 1. Pass it to `events(after=)` to pick up from here."""
+
+    def to_json(self) -> dict[str, Any]:
+        values = ((field.name, getattr(self, field.name)) for field in fields(self))
+        return {"type": self.type} | {n: v.to_json() if isinstance(v, Usage) else plain(v) for n, v in values}
+
+
+@dataclass
+class Started(Event):
+    """A flow was called. `kind` is its class, such as "Agent", "Tool" or "Parallel"."""
+
+    type = "started"
+    kind: str
+    input: Json
+
+
+@dataclass
+class Finished(Event):
+    """A call ended, in whatever way."""
+
+    type = "finished"
+    status: Status
+    output: Json
+    error: Json
+    usage: Usage
+    duration: float
+
+
+@dataclass
+class Delta(Event):
+    """A piece of a model's reply."""
+
+    type = "delta"
+    text: str
+    kind: Literal["text", "reasoning"] = "text"
+
+
+@dataclass
+class Asked(Event):
+    """A question is waiting for a person."""
+
+    type = "asked"
+    question: Question
+
+
+@dataclass
+class Warned(Event):
+    type = "warned"
+    text: str
+
+
+@dataclass
+class Emitted(Event):
+    """An event of a pattern's own, sent with `emit()`."""
+
+    type = "emitted"
+    name: str
+    data: dict[str, Json]

@@ -1,0 +1,230 @@
+"""`Flow`, the one type that every agent, function and pattern is."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import cache, cached_property
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypedDict, Unpack
+
+from typing_extensions import TypeVar
+
+from .budget import Budget, Ledger
+from .calls import finish, output_of, result_of
+from .errors import DefinitionError
+from .fingerprint import Outline, children_of, outline_of, tuning
+from .frame import current, here
+from .result import Result
+from .values import Codec, codec
+
+if TYPE_CHECKING:
+    from contextlib import AbstractAsyncContextManager
+    from os import PathLike
+
+    from ..agents.tools import Tool
+    from ..journal.handle import Handle
+    from ..patterns.sequential import Sequential
+    from .model import Model
+    from .questions import Handler
+    from .store import Store
+
+In = TypeVar("In", default=Any, contravariant=True)
+Out = TypeVar("Out", default=Any, covariant=True)
+Returns = TypeVar("Returns", bound=Result[Any], default=Result[Out], covariant=True)
+Next = TypeVar("Next")
+
+
+class Options(TypedDict, total=False):
+    """What `run`, `resume`, `start` and `stream` take."""
+
+    model: Model | str | None
+    """For agents that name none. A string is recorded, and used again on resume."""
+    budget: Budget | Ledger | None
+    """Recorded, and used again on resume. A new one replaces it, and covers what was spent before too."""
+    store: Store | str | PathLike[str] | None
+    deps: Any
+    """The user's connections and clients. Never recorded."""
+    metadata: Mapping[str, Any] | None
+    on_question: Handler | None
+    answers: Mapping[str, Any] | None
+    retry_failed: bool
+    """Also try again the failures that a pattern absorbed."""
+    allow_changes: bool
+    """Resume although the definition has changed, paying only for what differs."""
+    detached: bool
+    """Inside a flow: start a run of its own instead of joining."""
+
+
+@cache
+def _running() -> Any:
+    return import_module("stretto.journal.running")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Flow(Generic[In, Out, Returns]):
+    """Something that turns an input into an output, under every guarantee of the run it is called in.
+
+    A pattern is a frozen dataclass that subclasses this and defines `execute`.
+    """
+
+    _: KW_ONLY
+    name: str = ""
+    description: str = tuning("")
+    """What it is for, as told to a model that chooses among flows."""
+    timeout: float | None = tuning(None)
+    budget: Budget | None = tuning(None)
+    extract: Callable[..., Any] | None = None
+    """Reshapes the output. It gets the output and, if it takes a second argument, the result."""
+
+    async def execute(self, input: In) -> Out | Result[Out]:
+        """Decide what to call. This runs again on resume, so it leaves all I/O, time and chance to what it calls."""
+        raise NotImplementedError
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise DefinitionError(f"a flow's name must be text, not {self.name!r:.60}", fix="Pass the name first.")
+        if not self.name:
+            self._set(name=_default_name(type(self).__name__))
+        if self.timeout is not None:
+            self._require(self.timeout > 0, f"timeout={self.timeout}", "Give it in seconds, above 0.")
+        if self.budget is not None:
+            self._require(isinstance(self.budget, Budget), f"budget={self.budget!r}", "Write Budget(usd=0.25).")
+
+    def _set(self, **fields: object) -> None:
+        """Store the normalised form of fields, from `__post_init__`."""
+        vars(self).update(fields)
+
+    def _require(self, condition: object, problem: str, fix: str) -> None:
+        if not condition:
+            raise DefinitionError(problem, path=self.name, fix=fix)
+
+    def _count(self, field: str, least: int = 1, most: int | None = None) -> None:
+        """Refuse a field that is set to anything but a whole number in range."""
+        if (count := getattr(self, field)) is not None:
+            fits = type(count) is int and least <= count <= (count if most is None else most)
+            span = f"from {least} up" if most is None else f"from {least} to {most}"
+            self._require(fits, f"{field}={count!r} is out of range", f"Use a whole number {span}.")
+
+    @cached_property
+    def outline(self) -> Outline:
+        return outline_of(self)
+
+    @cached_property
+    def children(self) -> list[AnyFlow]:
+        """The flows in this one's fields."""
+        return children_of(self)
+
+    @property
+    def input_type(self) -> Any:
+        """What a run's input is rebuilt as from the journal. With `Any`, a run gets its input as plain JSON."""
+        return Any
+
+    @property
+    def output_type(self) -> Any:
+        return Any
+
+    @cached_property
+    def input_codec(self) -> Codec:
+        return codec(self.input_type)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    # Inside a flow
+
+    def __call__(self, input: In = None) -> Coroutine[Any, Any, Out]:  # type: ignore[assignment]
+        """The output of a call, as part of the run in progress. Outside a run, this starts one."""
+        if (parent := current.get()) is None or parent.inside:
+            return self._run_for_output(input)
+        return output_of(parent.child(self, input))
+
+    async def _run_for_output(self, input: In) -> Out:
+        output: Out = (await self.run(input)).output
+        return output
+
+    def attempt(self, input: In, name: str | None = None, tag: object = None) -> Coroutine[Any, Any, Result[Out]]:
+        """The result of a call, whether it completed or failed. An error that no pattern may absorb is raised.
+
+        In the path, `name` replaces the flow's own and `tag`, such as a round's number, follows it in brackets.
+        """
+        return result_of(here().child(self, input, name, tag))
+
+    def skip(self, name: str | None = None, tag: object = None) -> Result[Any]:
+        """Note in the run that this flow was not called."""
+        frame = here().child(self, None, name, tag)
+        frame.runtime.enter(frame)
+        return finish(frame, "skipped")
+
+    # Running
+
+    async def run(self, input: In = ..., *, run_id: str | None = None, **options: Unpack[Options]) -> Returns:  # type: ignore[assignment]
+        """Run until the flow completes or pauses. A failure raises a `StrettoError`, with `result` set.
+
+        An existing `run_id` continues that run. Inside a flow, this joins the run in progress.
+        """
+        result: Returns = await _running().run(self, input, run_id, options)
+        return result
+
+    async def resume(self, run_id: str, **options: Unpack[Options]) -> Returns:
+        """Continue a stored run. Recorded effects answer at once, and only unfinished ones run."""
+        result: Returns = await _running().run(self, ..., run_id, options, resuming=True)
+        return result
+
+    def run_sync(self, input: In = ..., *, run_id: str | None = None, **options: Unpack[Options]) -> Returns:  # type: ignore[assignment]
+        result: Returns = _running().blocking(lambda: self.run(input, run_id=run_id, **options))
+        return result
+
+    def resume_sync(self, run_id: str, **options: Unpack[Options]) -> Returns:
+        result: Returns = _running().blocking(lambda: self.resume(run_id, **options))
+        return result
+
+    def start(self, input: In = ..., *, run_id: str | None = None, **options: Unpack[Options]) -> Handle[Returns]:  # type: ignore[assignment]
+        """Run in the background, whether or not anyone watches. With a `run_id` and no input, this resumes."""
+        from ..journal.handle import Handle
+
+        return Handle(self, input, run_id, options)
+
+    def stream(
+        self,
+        input: In = ...,  # type: ignore[assignment]
+        *,
+        run_id: str | None = None,
+        **options: Unpack[Options],
+    ) -> AbstractAsyncContextManager[Handle[Returns]]:
+        """Like `start`, for `async with`: iterate the handle for events. Leaving the block ends the run."""
+        from ..journal.handle import streaming
+
+        return streaming(lambda: self.start(input, run_id=run_id, **options))
+
+    # Composing
+
+    def __rshift__(self, other: Flow[Out, Next, Any] | Callable[[Out], Next]) -> Sequential[In, Next]:
+        from ..patterns.sequential import chain
+
+        return chain(self, other)
+
+    def __rrshift__(self, other: Callable[[Next], In]) -> Sequential[Next, Out]:
+        from ..patterns.sequential import chain
+
+        return chain(other, self)
+
+    def as_tool(self, name: str | None = None, description: str | None = None, **options: Any) -> Tool:
+        """This flow as a tool. It stays a child flow, so it can pause and resume."""
+        from ..agents.tools import FlowTool
+
+        return FlowTool(self, name=name or self.name, description=description or self.description, **options)
+
+    def replace(self, **fields: Any) -> Self:
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **fields)
+
+
+AnyFlow: TypeAlias = Flow[Any, Any, Any]
+
+
+@cache
+def _default_name(kind: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind).lower()

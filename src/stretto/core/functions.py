@@ -1,0 +1,183 @@
+"""Python functions as flows: `@flow` for those that decide, `@step` for those that do the work."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from copy import deepcopy
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property, partial
+from typing import Any, Protocol, TypeAlias, TypeVar, overload
+
+from .budget import Budget
+from .callbacks import call_anywhere, is_async
+from .effects import perform
+from .errors import DefinitionError
+from .flow import AnyFlow, Flow, In, Out
+from .frame import here
+from .runtime import Effect, RunContext
+from .signature import Signature
+from .values import Json, hashed
+
+A = TypeVar("A")
+B = TypeVar("B")
+FlowLike: TypeAlias = AnyFlow | Callable[..., Any]
+"""What a pattern's slot takes: a flow, or a bare function, which becomes a step."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Function(Flow[In, Out]):
+    """A function's one parameter is the input. With several, the input is a mapping of them by name."""
+
+    function: Callable[..., Any]
+    _: KW_ONLY
+    version: str | int | None = None
+    """Change it with the function's behaviour, and runs begun before the change are refused on resume."""
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            fix = "Options go by keyword, as in @step(name=...)."
+            raise DefinitionError(f"{self.function!r:.60} is not a function", fix=fix)
+        named = self.function.func if isinstance(self.function, partial) else self.function
+        self._set(name=self.name or getattr(named, "__name__", type(named).__name__).strip("<>"))
+        doc = inspect.getdoc(named) if inspect.isroutine(named) else None
+        self._set(__doc__=doc, description=self.description or (doc or "").partition("\n\n")[0])
+        super().__post_init__()
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(self.function, self.name)
+
+    @property
+    def input_type(self) -> Any:
+        return self.signature.input_type
+
+    @property
+    def output_type(self) -> Any:
+        return self.signature.returns.annotation
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Out]:
+        return super().__call__(self.signature.pack(args, kwargs))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FlowFunction(Function[In, Out]):
+    """Plain Python that calls other flows. It runs again on resume, while what it called answers from the journal."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require(is_async(self.function), "a @flow must be an async function", "Use `async def`, or @step.")
+
+    async def execute(self, input: Any) -> Any:
+        frame = here()
+        return await self.signature.bind(self.signature.arguments(input), RunContext(frame, frame.key))()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Step(Function[In, Out]):
+    """The user's own I/O, run once and recorded. An exception in it becomes a `StepFailed`.
+
+    Cut off mid-flight, it is repeated on resume only if it is `idempotent`; otherwise the run asks.
+    """
+
+    _: KW_ONLY
+    idempotent: bool = False
+
+    async def execute(self, input: Any) -> Any:
+        return await self.perform(self.signature.arguments(input), here().shown)
+
+    async def perform(self, arguments: dict[str, Any], shown: Json) -> Any:
+        here().inside = True
+        return self.signature.returns.load(await perform(FunctionCall(self, arguments, shown)))
+
+
+class FunctionCall(Effect):
+    kind = "step"
+    acts = True
+
+    def __init__(self, step: Step, arguments: dict[str, Any], shown: Json) -> None:
+        self.step, self.arguments, self.input, self.idempotent = step, arguments, shown, step.idempotent
+
+    def digest(self) -> str:
+        return hashed(self.step.outline.fingerprint, super().digest())
+
+    def accept(self, value: Any) -> Json:
+        return self.step.signature.returns.accept(value)
+
+    async def perform(self, context: RunContext) -> Json:
+        # A copy, because a change that the step made to its input would not be made again on resume.
+        arguments = {name: value if type(value) is str else deepcopy(value) for name, value in self.arguments.items()}
+        try:
+            value = await call_anywhere(self.step.signature.bind(arguments, context))
+        except asyncio.CancelledError:
+            if not is_async(self.step.function):
+                context.frame.warn("a sync function cannot be stopped: its thread runs on, and its result is dropped")
+            raise
+        return self.step.signature.returns.dump(value)
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[[A], Awaitable[B]], /) -> Flow[A, B]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, function: Callable[[A, RunContext[Any]], Awaitable[B]], /) -> Flow[A, B]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, function: Callable[..., Awaitable[B]], /) -> Function[Any, B]: ...
+    @overload
+    def __call__(self, function: Callable[[A], B], /) -> Flow[A, B]: ...
+    @overload
+    def __call__(self, function: Callable[[A, RunContext[Any]], B], /) -> Flow[A, B]: ...
+    @overload
+    def __call__(self, function: Callable[..., B], /) -> Function[Any, B]: ...
+    @overload
+    def __call__(
+        self,
+        *,
+        name: str = "",
+        description: str = "",
+        timeout: float | None = None,
+        budget: Budget | None = None,
+        version: str | int | None = None,
+        idempotent: bool = False,
+    ) -> _Decorator: ...
+
+
+def decorator(kind: Callable[..., Any]) -> Any:
+    """A decorator that works bare and with options."""
+
+    def decorate(function: Any = None, /, **options: Any) -> Any:
+        return partial(kind, **options) if function is None else kind(function, **options)
+
+    decorate.__doc__ = kind.__doc__
+    return decorate
+
+
+flow: _Decorator = decorator(FlowFunction)
+step: _Decorator = decorator(Step)
+
+
+def as_flow(candidate: FlowLike, *, idempotent: bool = False) -> AnyFlow:
+    """A flow as it is, and a bare function as a step."""
+    if isinstance(candidate, Flow):
+        return candidate
+    if isinstance(candidate, type) and issubclass(candidate, Flow):
+        raise DefinitionError(f"{candidate.__name__} is a class, not a flow", fix=f"Write {candidate.__name__}(...).")
+    if callable(candidate):
+        return Step(candidate, idempotent=idempotent)
+    fix = "Use an agent, a pattern or a function. Patterns take their flows in a list: Sequential([a, b])."
+    raise DefinitionError(f"{candidate!r:.60} is not a flow", fix=fix)
+
+
+def by_name(flows: Iterable[FlowLike] | Mapping[str, FlowLike]) -> dict[str, AnyFlow]:
+    """Flows that are chosen by name, given as a mapping or as a list in which no name comes twice."""
+    if isinstance(flows, Mapping):
+        return {name: as_flow(member) for name, member in flows.items()}
+    if not isinstance(flows, Iterable):
+        raise DefinitionError(f"expected several flows, not {flows!r:.60}", fix="Put them in a list.")
+    named: dict[str, AnyFlow] = {}
+    for member in map(as_flow, flows):
+        if member.name in named:
+            raise DefinitionError(f'two flows are named "{member.name}"', fix="Rename one, or pass a mapping.")
+        named[member.name] = member
+    return named

@@ -1,0 +1,148 @@
+"""How values become JSON, digests and values again."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any, TypeAlias, get_args
+
+from .errors import NotRecordable, describe
+from .model import Message
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter, ValidationError
+
+Json: TypeAlias = Any
+_SCALARS = (str, int, bool, type(None))
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+
+
+def plain(value: object) -> Json:
+    """A JSON copy of `value` that is the same in every process."""
+    try:
+        return value if type(value) is str else _plain(value)
+    except (ValueError, TypeError, RecursionError) as error:
+        fix = "Pass data between flows, and connections and clients as deps=."
+        raise NotRecordable(f"this value cannot be written as JSON ({describe(error)})", fix=fix) from None
+
+
+def _plain(value: Any) -> Json:
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if type(value) is float:
+        return value if math.isfinite(value) else str(value)
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {key if type(key) is str else as_text(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted(map(_plain, value), key=_canonical)
+    if isinstance(value, Message):
+        return _plain(value.to_json())
+    if dataclasses.is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if hasattr(value, "__pydantic_serializer__"):
+        return _plain(value.model_dump())  # Python mode keeps sets as sets, so that they get sorted
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value, bytes_mode="base64")
+
+
+def as_text(value: object) -> str:
+    """Text as it is, and anything else as JSON."""
+    data = plain(value)
+    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+
+
+def hashed(*parts: str) -> str:
+    return sha256("\0".join(parts).encode("utf-8", "surrogatepass")).hexdigest()[:20]
+
+
+def digest(data: Json) -> str:
+    return hashed("text", data) if type(data) is str else hashed(_canonical(data))
+
+
+def problems(error: ValidationError) -> str:
+    """A validation error in one line, for a person or a model."""
+    found = [(".".join(map(str, item["loc"])), item["msg"]) for item in error.errors()[:10]]
+    return "; ".join(f"{where}: {what}" if where else what for where, what in found)
+
+
+class Codec:
+    """Carries values of one annotation to JSON and back. With `Any`, only plain JSON passes."""
+
+    def __init__(self, annotation: Any = Any) -> None:
+        self.annotation = annotation
+
+    @cached_property
+    def adapter(self) -> TypeAdapter[Any]:
+        from pydantic import ConfigDict, PydanticUserError, TypeAdapter
+
+        try:
+            binary = bytes in (self.annotation, *get_args(self.annotation))
+            config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64") if binary else None
+            return TypeAdapter(self.annotation, config=config)
+        except PydanticUserError as error:
+            fix = "Use a pydantic model, a dataclass or plain data. Connections and clients go in deps=."
+            raise NotRecordable(f"{self} cannot be written as JSON ({error.message.split('. ')[0]})", fix=fix) from None
+
+    def __str__(self) -> str:
+        return self.annotation.__name__ if isinstance(self.annotation, type) else str(self.annotation)
+
+    def coerce(self, value: Any) -> Any:
+        """`value` as this type, converted if it is that type's JSON form. Raises `ValueError` if it is neither."""
+        if self.annotation is Any or type(value) is self.annotation:
+            return value
+        from pydantic import ValidationError
+
+        try:
+            return self.adapter.validate_python(value, by_name=True)
+        except ValidationError as error:
+            raise ValueError(problems(error)) from None
+
+    def dump(self, value: Any) -> Json:
+        """The JSON that `load` turns back into `value`. Raises `NotRecordable` if anything would be lost."""
+        if type(value) in _SCALARS and self.annotation in (Any, type(value)):
+            return value
+        name = type(value).__name__
+        if self.annotation is Any:
+            if (data := plain(value)) == value:
+                return data
+            raise NotRecordable(f"this {name} is not plain JSON", fix=f"Annotate its type, as in `-> {name}`.")
+        try:
+            typed = self.coerce(value)
+            data = self.adapter.dump_python(typed, mode="json", round_trip=True, by_alias=False, warnings="error")
+            problem = "" if self.load(data) == typed else "it comes back different"
+        except ValueError as error:
+            problem = str(error)
+        if problem:
+            fix = "Annotate the value's exact type, and keep secrets and private attributes out of it."
+            raise NotRecordable(f"this {name} cannot be recorded as {self}: {problem}", fix=fix)
+        return data
+
+    def accept(self, value: Any) -> Json:
+        """The JSON of a value that a person gave. Raises `ValueError` if it is not of this type."""
+        try:
+            return self.dump(self.coerce(value))
+        except NotRecordable as error:
+            raise ValueError(error.message) from None
+
+    def load(self, data: Json) -> Any:
+        """A fresh value, which shares nothing with the journal."""
+        if self.annotation is Any or (type(data) is self.annotation and type(data) in _SCALARS):
+            return plain(data)
+        return self.adapter.validate_json(json.dumps(data), by_name=True, by_alias=False)
+
+
+def codec(annotation: Any) -> Codec:
+    """The codec of an annotation, shared where it can be, since building one takes far longer than using it."""
+    return _shared(annotation) if isinstance(annotation, type) else Codec(annotation)
+
+
+_shared = lru_cache(maxsize=1024)(Codec)

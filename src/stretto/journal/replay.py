@@ -1,0 +1,159 @@
+"""Answering a resumed flow from what its earlier attempts recorded."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ..core.errors import DefinitionChanged, StepFailed, StrettoError
+from ..core.frame import Frame
+from ..core.questions import Answer, Asking, Kind
+from ..core.result import Result
+from ..core.runtime import Effect
+from ..core.store import Record
+from ..core.values import codec, hashed, plain
+from .history import History
+
+if TYPE_CHECKING:
+    from .runtime import JournalRuntime
+
+DOUBTS: dict[Kind, str] = {
+    "outcome_unknown": "This was cut off, and may or may not have happened. Retry it, fail it, or give its result?",
+    "repeat": "This was already done, with other input or other code. Do it again, fail it, or give its result?",
+}
+
+
+def changed(path: str) -> DefinitionChanged:
+    fix = "Restore it, start a new run, or resume with allow_changes=True."
+    return DefinitionChanged("this has changed since the run began", path=path, fix=fix)
+
+
+class Replay:
+    """Hands out records in their order, and holds new work back until none is awaited.
+
+    That one rule keeps decisions: a race's losers wait here, and are cancelled again before they can restart.
+    """
+
+    def __init__(self, runtime: JournalRuntime, history: History, *, lenient: bool) -> None:
+        self.runtime, self.history = runtime, history
+        self.lenient = lenient  # calls that ended before may now end differently
+        self._reads_trusted = True
+
+    def void(self, keys: list[str], why: str) -> None:
+        if keys:
+            record = Record("void", "", self.runtime.now(), kind=why, value=keys)
+            self.runtime.write(record)
+            self.history.add(0, record)
+
+    # Calls
+
+    def restore(self, frame: Frame, fingerprint: str) -> bool:
+        """Give a call what it spent and decided before, and say whether its start is on record already."""
+        history, key = self.history, frame.key
+        if not (call := history.calls.get(key)):
+            return False
+        if history.fingerprints.get(key, fingerprint) != fingerprint:
+            raise changed(frame.path)
+        frame.charges += history.charges.get(key, ())
+        if edit := history.edits.get(key):
+            if edit.kind == "input":
+                frame.input, frame.shown = plain(edit.value), edit.value
+            else:
+                frame.edit = Result(codec(frame.flow.output_type).coerce(plain(edit.value)))
+        if timeout := history.outcomes.pop(f"{key}:timeout", None):
+            place, outcome = timeout
+            frame.doom = StrettoError.from_json(outcome.value)
+            frame.doom.records.append(outcome.key)
+            self.runtime.turnstile.wait(place).add_done_callback(lambda _: frame.interrupt())
+        ended = self.ended_at(frame) is not None or bool(frame.parent and frame.parent.ended_before)
+        frame.ended_before = ended and not self.lenient
+        return ended and call.digest == fingerprint
+
+    def ended_at(self, frame: Frame) -> int | None:
+        place, end = self.history.ends.get(frame.key, (None, None))
+        return place if end and end.status != "cancelled" else None
+
+    def ends_as_before(self, frame: Frame, result: Result[Any]) -> bool:
+        _, end = self.history.ends.get(frame.key, (None, None))
+        if not (frame.ended_before and end and end.status == result.status):
+            return False
+        result.duration = end.time - self.history.calls[frame.key].time
+        return True
+
+    # Effects
+
+    async def recall(self, frame: Frame, effect: Effect, digest: str, key: str) -> Record | None:
+        """The effect's outcome, or `None` when it is time to do it."""
+        history, changes = self.history, "changes" in self.history.modes
+        if changes and key not in history.outcomes and key not in history.unfinished:
+            self._adopt(frame, digest, key)
+        place, outcome = history.outcomes.pop(key, (math.inf, None))
+        if outcome and outcome.status != "cancelled":
+            await self._turn(place)
+            return outcome
+        await self._turn(math.inf)
+        if outcome and not changes:
+            await self._await_cancellation(frame, outcome.time - history.begins[key].time)
+        if not effect.idempotent and (outcome := await self._resolve_doubt(frame, effect, digest, key, changes)):
+            return outcome
+        if changes and effect.acts and self._reads_trusted:
+            # The world is about to change, so what later steps read from it before no longer holds.
+            self._reads_trusted = False
+            self.void([k for k, b in history.begins.items() if b.status == "idempotent" and history.done(k)], "stale")
+        return None
+
+    async def _turn(self, place: float) -> None:
+        runtime = self.runtime
+        if runtime.groups or runtime.interleaved or runtime.turnstile.line:
+            await runtime.turnstile.wait(place)
+
+    async def _await_cancellation(self, frame: Frame, ran_for: float) -> None:
+        """The flow's own code cancelled this effect and went on, as with `wait_for`. Give it time to do so again."""
+        frame.working(+1)
+        try:
+            await asyncio.sleep(2 * ran_for + 1)
+        finally:
+            frame.working(-1)
+
+    def _adopt(self, frame: Frame, digest: str, key: str) -> None:
+        """Take over the record of the same request at the same path, whose key a change above it has moved."""
+        history = self.history
+        if old := next((begin for begin in history.like(frame.path, digest) if history.done(begin.key)), None):
+            place, outcome = history.outcomes[old.key]
+            moved = replace(outcome, key=key, parent=frame.key, usage=None)
+            self.runtime.write(replace(old, key=key, parent=frame.key, usage=None))
+            self.runtime.write(moved)
+            self.void([old.key], "replaced")
+            history.outcomes[key] = place, moved
+
+    async def _resolve_doubt(self, frame: Frame, effect: Effect, digest: str, key: str, changes: bool) -> Record | None:
+        """Ask before a side effect that may have been done already. Returns the outcome, if the person gave one."""
+        history = self.history
+        kind: Kind = "outcome_unknown"
+        if not (earlier := history.unfinished.get(key)):
+            # Without changes, only the very same path counts, and only where paths cannot depend on timing.
+            if not changes and self.runtime.interleaved:
+                return None
+            done = (b for b in history.at(frame.path) if history.done(b.key) or b.key in history.unfinished)
+            same = (b for b in done if b.status == "once" and (changes or history.calls[b.parent].path == frame.path))
+            if not (earlier := next(same, None)):
+                return None
+            kind = "repeat"
+        asking = Asking(kind, DOUBTS[kind], effect.accept, value=effect.input, tool=frame.flow.name)
+        asked_key = hashed(key, earlier.key, str(earlier.time))
+        answer = Answer(**await self.runtime.perform(frame, asking, asking.digest(), asked_key))
+        if not answer.approved:
+            frame.loose.append(asked_key)  # if the run fails over this, resuming it asks again
+            message = f"a person chose not to repeat this{f': {answer.reason}' if answer.reason else ''}"
+            raise StepFailed(message, fix="Resume the run to be asked again.")
+        history.unfinished.pop(key, None)
+        if kind == "repeat":
+            self.void([earlier.key], "replaced")
+        if not answer.edited:
+            return None
+        outcome = Record("outcome", key, self.runtime.now(), frame.key, effect.kind, answer.value, status="completed")
+        self.runtime.begin(frame, effect, digest, key)
+        self.runtime.write(outcome)
+        return outcome

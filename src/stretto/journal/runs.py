@@ -1,0 +1,157 @@
+"""`Runs`: list, inspect, compare, fork, export and delete the runs of a store."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..core.errors import RunBusy, RunError, suggest
+from ..core.store import Record, RunInfo, RunStatus
+from ..core.usage import Usage
+from ..core.values import Json
+from .forking import forked
+from .offline import write_export
+from .running import blocking, new_run_id
+from .steps import StepInfo, read_steps
+from .stores import StoreLike, not_found, open_store
+
+Point = str | tuple[str, str]
+"""A run as it stands, or `(run_id, path)` for the moment when that step ended."""
+_List = list
+
+
+@dataclass(frozen=True)
+class Progress:
+    status: RunStatus
+    steps: Mapping[str, int]
+    """How many of the calls made so far have each status."""
+    current: Sequence[str]
+    """The paths of the innermost calls that have not ended."""
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class Change:
+    """A step that differs between two points. `fields` says in what: status, input, output or error."""
+
+    path: str
+    kind: Literal["added", "removed", "changed"]
+    before: StepInfo | None
+    after: StepInfo | None
+    fields: Sequence[str] = ()
+
+
+class Runs:
+    """The runs of a store. All of this reads the journal; none of it needs the flow."""
+
+    def __init__(self, store: StoreLike = None) -> None:
+        self.store = open_store(store)
+
+    def list(
+        self, *, status: RunStatus | None = None, metadata: Mapping[str, Json] | None = None, limit: int | None = None
+    ) -> _List[RunInfo]:
+        """Newest first."""
+        return self.store.runs(status=status, metadata=metadata, limit=limit)
+
+    def info(self, run_id: str) -> RunInfo:
+        if info := self.store.info(run_id):
+            return info
+        raise not_found(self.store, run_id)
+
+    def records(self, run_id: str) -> _List[Record]:
+        if records := self.store.records(run_id):
+            return records
+        raise not_found(self.store, run_id)
+
+    def steps(self, point: Point) -> StepInfo:
+        """The tree of calls, with their inputs, outputs, effects and usage."""
+        run_id, path = (point, None) if isinstance(point, str) else point
+        records = self.records(run_id)
+        if path is not None:
+            key = _find(_tree(run_id, records), path).key
+            ends = [place for place, record in enumerate(records) if record.type == "end" and record.key == key]
+            records = records[: ends[-1] + 1] if ends else records
+        return _tree(run_id, records)
+
+    def progress(self, run_id: str) -> Progress:
+        root = self.steps(run_id)
+        unended = [step for step in root.walk() if step.ended is None]
+        current = [step.path for step in unended if all(child.ended is not None for child in step.steps)]
+        statuses = Counter(step.status for step in root.walk() if step is not root)
+        return Progress(self.info(run_id).status, dict(statuses), current, root.usage)
+
+    def diff(self, before: Point, after: Point) -> _List[Change]:
+        """The steps that differ, matched by their path below the root."""
+        old, new = ({step.path.partition("/")[2]: step for step in self.steps(p).walk()} for p in (before, after))
+        changes = []
+        for place in {**old, **new}:
+            a, b = old.get(place), new.get(place)
+            if a and b:
+                if fields := [f for f in ("status", "input", "output", "error") if getattr(a, f) != getattr(b, f)]:
+                    changes.append(Change(b.path, "changed", a, b, fields))
+            elif step := a or b:
+                changes.append(Change(step.path, "removed" if a else "added", a, b))
+        return changes
+
+    def fork(self, run_id: str, at: str, *, input: Any = ..., output: Any = ..., new_id: str | None = None) -> str:
+        """Copy a run so that resuming the copy does the step `at` again, with another `input` or with `output` given.
+
+        Later steps run again only if what they get has changed, and a side effect is never repeated unasked.
+        """
+        info, records = self.info(run_id), self.records(run_id)
+        copied = forked(records, _find(_tree(run_id, records), at), input, output)
+        now, new_id = time.time(), new_id or new_run_id()
+        metadata = {**info.metadata, "forked_from": run_id}
+        fork = RunInfo(new_id, info.flow, now, now, "interrupted", metadata, model=info.model, budget=info.budget)
+
+        async def write() -> None:
+            log = await self.store.open(new_id)
+            try:
+                if log.info:
+                    raise RunError(f"there is a run {new_id} already", fix="Choose another id for the fork.")
+                log.describe(fork)
+                for record in copied:
+                    log.append(record)
+            finally:
+                await log.close()
+
+        blocking(write)
+        return new_id
+
+    def export(self, run_id: str, file: str | os.PathLike[str]) -> None:
+        """Write a run to one file, with secrets redacted, for `stretto.testing.replay`."""
+        write_export(self.info(run_id), self.records(run_id), file)
+
+    def delete(self, run_id: str) -> None:
+        self.store.delete(self.info(run_id).id)
+
+    def prune(self, *, older_than: float = 0, keep: int = 0, status: RunStatus = "completed") -> _List[str]:
+        """Delete runs of one status, except the `keep` newest and those touched in the last `older_than` seconds."""
+        deleted = []
+        for info in self.list(status=status)[keep:]:
+            if info.updated <= time.time() - older_than:
+                with suppress(RunBusy):
+                    self.store.delete(info.id)
+                    deleted.append(info.id)
+        return deleted
+
+
+def _tree(run_id: str, records: Sequence[Record]) -> StepInfo:
+    if root := read_steps(records):
+        return root
+    raise RunError(f"run {run_id} has not called anything yet", fix="Resume it first.")
+
+
+def _find(root: StepInfo, path: str) -> StepInfo:
+    """The step with that path, or the only one whose path ends so."""
+    steps = {step.path: step for step in root.walk()}
+    found = [path] if path in steps else [known for known in steps if known.endswith(f"/{path}")]
+    if len(found) != 1:
+        problem = "several steps" if found else "no step"
+        raise RunError(f'the run has {problem} "{path}"', fix=suggest(path, found or steps))
+    return steps[found[0]]

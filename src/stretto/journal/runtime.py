@@ -1,0 +1,237 @@
+"""The runtime that does effects in this process and journals them."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from typing import Any
+
+from ..core.budget import reserve
+from ..core.errors import FlowFailed, FlowTimeout, NotRecordable, StepFailed, StrettoError, Truncated, describe
+from ..core.events import Finished, Started
+from ..core.frame import Frame, performing
+from ..core.questions import Answer, Asking, Question
+from ..core.result import Result
+from ..core.runtime import Effect, RunContext
+from ..core.store import Log, Record, RunInfo
+from ..core.values import Json, hashed, plain
+from .desk import Desk, all_asking
+from .replay import Replay
+from .turnstile import Turnstile
+
+PATIENCE_WITH_USERS_TASKS = 16
+"""Turns of the loop to allow for wake-ups through the user's own nested `gather` calls."""
+PAUSE_DELAY = 1.0
+"""Seconds to wait before pausing while a flow awaits something that is not an effect."""
+
+
+class JournalRuntime:
+    """One attempt at a run. To do effects elsewhere, override `execute` and `now`."""
+
+    root: Frame
+    replay: Replay | None = None
+    """Set when there were earlier attempts."""
+    paused = interleaved = False
+    checks_definitions = True
+    pending: tuple[Question, ...] = ()
+    _pause_timer: asyncio.TimerHandle | None = None
+
+    def __init__(self, log: Log, info: RunInfo, desk: Desk) -> None:
+        self.log, self.info, self.desk, self.run_id = log, info, desk, info.id
+        self.turnstile = Turnstile(self._idle)
+        self.groups = self._working = 0
+        self._place = len(log.records)
+
+    now = staticmethod(time.time)
+
+    async def execute(self, effect: Effect, context: RunContext) -> Json:
+        return await effect.perform(context)
+
+    @property
+    def nonce(self) -> str:
+        return hashed(self.run_id, str(self.info.created))[:12]
+
+    def write(self, record: Record) -> None:
+        if not self.paused:
+            self._place += 1
+            self.log.append(record)
+
+    # Calls
+
+    def enter(self, frame: Frame) -> None:
+        self.turnstile.quiet = 0
+        fingerprint = frame.flow.outline.fingerprint
+        known = self.replay and self.replay.restore(frame, fingerprint)
+        frame.started = self.now()
+        kind, parent = type(frame.flow).__name__, frame.parent.key if frame.parent else ""
+        if not known:
+            self.write(Record("call", frame.key, frame.started, parent, kind, frame.shown, fingerprint, frame.path))
+        if frame.listeners and not frame.ended_before:
+            frame.send(Started(kind, frame.shown))
+
+    def leave(self, frame: Frame, result: Result[Any]) -> None:
+        self.turnstile.quiet = 0
+        now = self.now()
+        result.duration = now - frame.started
+        if self.replay and self.replay.ends_as_before(frame, result):
+            return
+        end = Record("end", frame.key, now, value=shown(result), status=result.status)
+        if result.error:
+            end.data = {"error": result.error.to_json(), "causes": [*frame.loose, *recorded_at(result.error)]}
+        elif result.verified is not None:
+            end.data = {"verified": result.verified}
+        self.write(end)
+        if frame.listeners:
+            error = result.error and result.error.to_json()
+            frame.send(Finished(result.status, end.value, error, result.usage, result.duration))
+
+    def note(self, frame: Frame, key: str, name: str, data: Json) -> bool:
+        if self.replay and key in self.replay.history.events:
+            return False
+        self.write(Record("event", key, self.now(), frame.key, name, data))
+        return True
+
+    def time_out(self, frame: Frame) -> None:
+        error = FlowTimeout(f"timed out after {frame.flow.timeout:g} s", path=frame.path, fix="Raise its timeout=.")
+        key = f"{frame.key}:timeout"
+        self.write(Record("outcome", key, self.now(), frame.key, "timeout", error.to_json(), status="failed"))
+        error.records.append(key)
+        frame.doom = frame.doom or error
+        frame.interrupt()
+
+    def ended_at(self, frame: Frame) -> int | None:
+        return self.replay.ended_at(frame) if self.replay else None
+
+    # Effects
+
+    async def perform(self, frame: Frame, effect: Effect, digest: str, key: str) -> Json:
+        if self.paused:
+            raise asyncio.CancelledError
+        task = asyncio.current_task()
+        assert task
+        if task is not frame.task:
+            frame.host(task)
+        frame.last_effect = key
+        try:
+            if self.replay and (outcome := await self.replay.recall(frame, effect, digest, key)):
+                if outcome.status == "failed":
+                    raise StrettoError.from_json(outcome.value)
+                return outcome.value
+            return await self._do(frame, effect, digest, key, task)
+        except BaseException as error:
+            frame.loose.append(key)
+            if isinstance(error, StrettoError):
+                error.records.append(key)
+            raise
+
+    async def _do(self, frame: Frame, effect: Effect, digest: str, key: str, task: asyncio.Task[Any]) -> Json:
+        context, cancelling = RunContext(frame, key), task.cancelling()
+        # Until the request is under way, being cut off is as if it had never been made.
+        outcome = Record("outcome", key, 0.0, frame.key, "reservation", status="skipped")
+        reservation = error = None
+        token = performing.set(context)
+        frame.working(+1)
+        try:
+            try:
+                if frame.ledgers and (quote := effect.quote()):
+                    reservation = await reserve(frame.ledgers, quote)
+                    context.max_tokens = reservation.max_tokens
+                self.begin(frame, effect, digest, key)
+                outcome.kind = effect.kind
+                if (reservation or not effect.idempotent) and (synced := self.log.sync()):
+                    await synced
+                outcome.status = "cancelled"
+                outcome.value = await self.execute(effect, context)
+                outcome.status = "completed"
+            except Exception as raised:
+                error = _as_error(raised)
+            finally:
+                performing.reset(token)
+                sent = outcome.status != "skipped" and not context.waiting
+                if usage := context.usage or (effect.estimate if sent else None):
+                    frame.charge(usage)
+                if reservation:
+                    reservation.release()
+                    if reservation.shrunk_by and isinstance(error, Truncated):
+                        error = reservation.shrunk_by.exceeded()
+                if error:
+                    error.path = error.path or frame.path
+                    # With a result that cannot be recorded, the work was done but its outcome stays unknown.
+                    if not isinstance(error, NotRecordable):
+                        outcome.status, outcome.value = "failed", error.to_json()
+                outcome.time, outcome.usage = self.now(), usage
+                self.write(outcome)
+            place = self._place
+            if task.cancelling() > cancelling:  # the effect swallowed its cancellation
+                raise asyncio.CancelledError
+            if synced := self.log.sync():
+                await synced
+            if self.interleaved:
+                await self.turnstile.wait(place)
+        finally:
+            frame.working(-1)
+        if error:
+            raise error
+        return outcome.value
+
+    def begin(self, frame: Frame, effect: Effect, digest: str, key: str) -> None:
+        if effect.kind == "question" and self.replay and key in self.replay.history.unfinished:
+            return  # still the same question, with the same expiry
+        record = Record("begin", key, self.now(), frame.key, effect.kind, effect.input, digest, usage=effect.estimate)
+        if effect.acts:
+            record.status = "idempotent" if effect.idempotent else "once"
+        self.write(record)
+
+    async def answer(self, asking: Asking, context: RunContext) -> Answer:
+        begun = self.replay and self.replay.history.unfinished.get(context.key)
+        question = asking.question(context.key, context.path, begun.time if begun else self.now())
+        return await self.desk.answer(asking, question, context.frame)
+
+    # Order and pausing
+
+    def branching(self, change: int) -> None:
+        self.groups += change
+
+    def interleave(self) -> None:
+        if not self.interleaved:
+            self.interleaved, self.turnstile.patience = True, PATIENCE_WITH_USERS_TASKS
+            if not (self.replay and "interleaved" in self.replay.history.modes):
+                self.write(Record("mode", "", self.now(), kind="interleaved"))
+
+    def working(self, change: int) -> None:
+        self._working += change
+        if self.desk.pending and not self._working:
+            self.turnstile.poke()
+
+    def _idle(self, waited: bool = False) -> None:
+        if self._pause_timer:
+            self._pause_timer.cancel()
+        if self._working or self.paused or self.turnstile.line or not self.desk.pending:
+            return
+        if waited or all_asking(self.root):
+            self.paused, self.pending = True, tuple(self.desk.pending.values())
+            self.root.interrupt()
+        else:
+            self._pause_timer = asyncio.get_running_loop().call_later(PAUSE_DELAY, self._idle, True)
+
+
+def shown(result: Result[Any]) -> Json:
+    """A call's output as the journal shows it. Nothing is rebuilt from this, so it need not be JSON."""
+    try:
+        return plain(result.best) if result.status == "completed" else None
+    except NotRecordable:
+        return f"<{type(result.best).__name__}>"
+
+
+def recorded_at(error: StrettoError) -> list[str]:
+    return list(dict.fromkeys(key for cause in error.chain() for key in cause.records))
+
+
+def _as_error(raised: Exception) -> StrettoError:
+    """The error as it will be recorded. The user's own exception could not be rebuilt on resume, so it is wrapped."""
+    if isinstance(raised, StrettoError) and not isinstance(raised, FlowFailed):
+        return raised
+    cause = raised.__cause__ or raised if isinstance(raised, FlowFailed) else raised
+    error = StepFailed(describe(cause), fix="Resume the run to try it again.", error_type=type(cause).__name__)
+    error.__cause__ = raised
+    return error

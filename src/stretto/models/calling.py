@@ -1,0 +1,203 @@
+"""A model request as an effect, and the one layer that retries it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+from ..core.budget import Quote
+from ..core.effects import emit, perform, warn
+from ..core.errors import DefinitionError, ModelError, Refused, StrettoError, Truncated, describe
+from ..core.events import Delta
+from ..core.frame import here, queued
+from ..core.model import Message, Model, Reply, Request
+from ..core.runtime import Effect, RunContext
+from ..core.usage import Usage
+from ..core.values import Json, as_text, digest, hashed, plain
+
+RETRIES = 2
+"""For a model that has no `retries` of its own."""
+TOKENS_PER_FILE = 1600
+TOKENS_PER_MESSAGE = 4
+
+
+async def complete(request: Request, model: Model | str | None = None, fallback: Sequence[Model | str] = ()) -> Reply:
+    """A model's reply, from inside a flow. With no model, it is the run's, and then STRETTO_MODEL.
+
+    Each attempt is its own effect, with its own place in the budgets. A failure that may pass is retried a few times,
+    and then the next model is tried. A refusal or a reply cut off by its token limit is raised at once.
+
+    A model with a `respond(request)` method is not an effect: that method runs as flow code, and may call flows.
+    """
+    failures: list[StrettoError] = []
+    for number, chosen in enumerate((model, *fallback)):
+        if number:
+            warn(f"fell back to {name_of(chosen)}: {failures[-1].message}")
+        effective = chosen or here().settings.get("model")
+        attempt, error = 0, None
+        while error is None or (error.retryable and attempt <= error.details.get("retries", 0)):
+            if error:
+                emit("retry", attempt=attempt, error=error.message)
+            try:
+                if respond := getattr(effective, "respond", None):
+                    reply: Reply = await respond(request)
+                    return reply
+                answer = await perform(ModelCall(request, effective, name_of(chosen), attempt, error))
+                return Reply(Message.from_json(answer["message"]), guarantee=answer["guarantee"])
+            except (Refused, Truncated):
+                raise
+            except ModelError as failure:
+                attempt, error = attempt + 1, failure
+                failures.append(failure)
+                if respond:  # it has done its own retrying
+                    break
+    failures[-1].causes = [*failures[-1].causes, *failures[:-1]]
+    raise failures[-1]
+
+
+def name_of(model: Model | str | None) -> str:
+    return model or "" if model is None or isinstance(model, str) else getattr(model, "name", type(model).__name__)
+
+
+class ModelCall(Effect):
+    """One attempt at one request."""
+
+    kind = "model"
+
+    def __init__(
+        self, request: Request, model: Model | str | None, named: str, attempt: int = 0, after: ModelError | None = None
+    ) -> None:
+        self.request, self.spec, self.attempt = request, model, attempt
+        self.retry_after = after.retry_after if after else None
+        self._named = named  # empty for the run's model, which a resumed run may replace
+        self._model: Model | None = None
+        self._estimate: Usage | None = None
+        # The journal has the earlier turns already, so only what follows the model's last one is shown.
+        messages = request.messages
+        start = len(messages)
+        while start and messages[start - 1].role != "assistant":
+            start -= 1
+        self.input = {"messages": [message.to_json() for message in messages[start:]]}
+        if request.tools:
+            self.input["tools"] = [tool.name for tool in request.tools]
+        for name in ("schema", "temperature", "reasoning"):
+            if (value := getattr(request, name)) is not None:
+                self.input[name] = value
+        texts: list[str] = []
+        self._texts = texts
+        for message in messages:
+            texts += message.role, message.text
+            if message.tool_calls:
+                texts += [call.name + call.arguments for call in message.tool_calls]
+
+    def digest(self) -> str:
+        # The output limit is left out, so that a budget's shrinking it changes no key.
+        extras = [file.data for message in self.request.messages for file in message.files]
+        if len(self.input) > 1 or self.request.options:
+            extras.append(digest([self.input | {"messages": None}, plain(self.request.options)]))
+        return hashed(self._named, *self._texts, *extras)
+
+    @property
+    def model(self) -> Model:
+        """Looked up only when a request is really made, so that replay needs no model."""
+        if self._model is None:
+            self._model = _resolve(self.spec) if self.spec is None or isinstance(self.spec, str) else self.spec
+        return self._model
+
+    def _tokens(self, characters: int, per_token: int) -> int:
+        request = self.request
+        if request.tools:
+            characters += len(as_text(request.tools))
+        files = 0
+        for message in request.messages:
+            for file in message.files:  # a page of a PDF costs about as much as an image, and is seldom under 12 KB
+                files += 1 if file.media_type.startswith("image/") else 1 + len(file.data) // 16_000
+        return characters // per_token + TOKENS_PER_MESSAGE * len(request.messages) + TOKENS_PER_FILE * files
+
+    @property
+    def estimate(self) -> Usage:  # type: ignore[override]
+        if self._estimate is None:
+            usage = Usage(self._tokens(sum(map(len, self._texts)), 4), calls=1, estimated=True)
+            self._estimate = usage.priced(getattr(self.model, "price", None))
+        return self._estimate
+
+    def quote(self) -> Quote:
+        # Ordinary text has about four bytes to a token; digits, code and other scripts come down to about two.
+        size = sum(len(text.encode("utf-8", "surrogatepass")) for text in self._texts)
+        return Quote(
+            name_of(self.model), self._tokens(size, 2), self.request.max_tokens, getattr(self.model, "price", None)
+        )
+
+    def _estimated(self, output_characters: int, limit: int | None) -> Usage:
+        output = -(-output_characters // 4)
+        usage = Usage(self.estimate.input_tokens, min(output, limit or output), calls=1, estimated=True)
+        return usage.priced(getattr(self.model, "price", None))
+
+    def _reported(self, usage: Usage) -> Usage:
+        return replace(usage, calls=1).priced(getattr(self.model, "price", None))
+
+    async def perform(self, context: RunContext) -> Json:
+        request, model, frame = self.request, self.model, context.frame
+        if self.attempt:
+            await self._back_off(context)
+        streamed = [0]
+        if frame.listeners and frame.settings.get("stream", True):
+            request = replace(request, on_delta=partial(_on_delta, context, streamed))
+        if context.max_tokens:
+            request = replace(request, max_tokens=context.max_tokens)
+        try:
+            reply = await model.complete(request)
+        except ModelError as error:
+            error.details["retries"] = getattr(model, "retries", RETRIES)
+            context.usage = error.usage and self._reported(error.usage)
+            raise
+        except StrettoError:
+            context.usage = Usage()
+            raise
+        except Exception as error:
+            raise ModelError(f"{name_of(model)} raised {describe(error)}") from error
+        finally:
+            if streamed[0] and not context.usage:
+                context.usage = self._estimated(streamed[0], request.max_tokens)
+        message = reply.message
+        if reply.usage:
+            context.usage = self._reported(reply.usage)
+        else:
+            size = len(message.text) + len(message.reasoning) + sum(len(c.arguments) for c in message.tool_calls)
+            context.usage = self._estimated(size, request.max_tokens)
+        if reply.finish == "length":
+            limit = f"max_tokens={request.max_tokens}" if request.max_tokens else "the model's own token limit"
+            raise Truncated(f"the reply was cut off at {limit}", fix="Raise max_tokens, or ask for a shorter answer.")
+        if reply.finish == "refusal":
+            raise Refused(f"the model refused: {message.text:.500}", fix="Rephrase the task.", text=message.text)
+        return {"message": message.to_json(), "guarantee": reply.guarantee, "model": name_of(model)}
+
+    async def _back_off(self, context: RunContext) -> None:
+        from random import uniform
+
+        if self.retry_after is not None:
+            with queued():
+                await asyncio.sleep(self.retry_after)
+        else:
+            context.waiting = True
+            await asyncio.sleep(min(0.25 * 2**self.attempt, 30) * uniform(0.5, 1))
+            context.waiting = False
+
+
+def _on_delta(context: RunContext, streamed: list[int], kind: Literal["text", "reasoning"], text: str) -> None:
+    streamed[0] += len(text)
+    context.frame.send(Delta(text, kind))
+
+
+def _resolve(spec: Any) -> Model:
+    import os
+
+    from .resolve import resolve
+
+    if spec := spec or os.environ.get("STRETTO_MODEL"):
+        return resolve(spec)
+    fix = 'Pass model="openai:gpt-5-mini" to the agent or the run, use --model, or set STRETTO_MODEL.'
+    raise DefinitionError("no model is set", fix=f'{fix} "local:default" needs no key.')

@@ -1,0 +1,69 @@
+"""`Approval` and `Ask`: a person as a step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from typing_extensions import TypeVar
+
+from ..agents.output import schema_of
+from ..core import Flow, ask, codec, plain, tuning
+
+T = TypeVar("T", default=Any)
+Reply = TypeVar("Reply", default=str)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Question(Flow[Any, T]):
+    question: str | Callable[[Any], str]
+    """The text, or a function from the input to it."""
+    _: KW_ONLY
+    expires_in: float | None = tuning(None)
+    """Seconds from when it is first asked. After that no answer is taken, and it fails with `Expired`."""
+
+    def _text(self, input: Any) -> str:
+        return self.question if isinstance(self.question, str) else self.question(input)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Approval(_Question[T]):
+    """Passes its input on once a person approves it, or their edit of it. A no raises `Rejected`."""
+
+    question: str | Callable[[Any], str] = "Approve this?"
+
+    async def execute(self, input: Any) -> Any:
+        kind = codec(_type_of(input))
+        text = self._text(input)
+        answer = await ask("approval", text, check=kind.accept, expires_in=self.expires_in, value=plain(input))
+        return kind.load(answer.value) if answer.require(f'"{text}"').edited else input
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ask(_Question[Reply]):
+    """Shows its input to a person, and gives their answer as `output`."""
+
+    _: KW_ONLY
+    output: type[Reply] | Any = str
+
+    @property
+    def output_type(self) -> Any:
+        return self.output
+
+    async def execute(self, input: Any) -> Any:
+        kind, text = codec(self.output), self._text(input)
+        schema = {"type": "string"} if self.output is str else schema_of(self.output)
+        answer = await ask(
+            "ask", text, check=kind.accept, expires_in=self.expires_in, value=plain(input), schema=schema
+        )
+        return kind.load(answer.require(f'"{text}"').value)
+
+
+def _type_of(value: Any) -> Any:
+    """The type that an edit of `value` must have, so that the next step gets what it expects."""
+    if isinstance(value, list | dict):
+        kinds = {_type_of(item) for item in (value.values() if isinstance(value, dict) else value)}
+        item = kinds.pop() if len(kinds) == 1 and value != plain(value) else Any
+        return dict[str, item] if isinstance(value, dict) else list[item]  # type: ignore[valid-type]
+    return Any if value is None else str if isinstance(value, str) else type(value)

@@ -1,0 +1,44 @@
+"""`Guarded`: guardrails and a handoff policy around any flow, or a whole run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from ..agents.guardrails import as_guardrails, guarded
+from ..agents.handoff import POLICIES, Policy, check_policy
+from ..core import Flow, FlowLike, In, Out, as_flow, configure, draft, setting
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Guarded(Flow[In, Out]):
+    """Checks a flow's input and output. It is part of the definition, so a resume cannot leave it out."""
+
+    flow: FlowLike
+    _: KW_ONLY
+    input_guardrails: Sequence[FlowLike] = ()
+    output_guardrails: Sequence[FlowLike] = ()
+    handoff: Policy | None = None
+    """The least strict policy that any agent inside may have."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(flow=as_flow(self.flow))
+        self._set(input_guardrails=as_guardrails(self.input_guardrails))
+        self._set(output_guardrails=as_guardrails(self.output_guardrails))
+        if self.handoff:
+            check_policy(self.handoff)
+
+    @property
+    def input_type(self) -> Any:
+        return as_flow(self.flow).input_type
+
+    async def execute(self, input: Any) -> Any:
+        if self.handoff:
+            configure(handoff=max(self.handoff, setting("handoff", "warn"), key=POLICIES.index))
+        if self.output_guardrails:
+            configure(stream=False)
+            draft(None)  # nor may unchecked work come out as `best`
+        output = await as_flow(self.flow)(await guarded(input, self.input_guardrails, "input"))
+        return await guarded(output, self.output_guardrails, "output")

@@ -1,0 +1,53 @@
+"""Combining the results of several branches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from ..core import Flow, Result, TooFewSucceeded, as_text, warn
+
+T = TypeVar("T")
+Merge = Callable[..., Any]
+"""A function of the successful results, or a flow, which gets what the output would have been without it."""
+
+
+def concat_results(results: Iterable[Result[Any]], separator: str = "\n\n") -> str:
+    """The outputs as one text, with JSON for those that are not text."""
+    return separator.join(map(as_text, collect_outputs(results)))
+
+
+def collect_outputs(results: Iterable[Result[T]]) -> list[T]:
+    """The outputs of those that completed."""
+    return [result.output for result in results if result.ok]
+
+
+def pick_best_result(results: Iterable[Result[T]], score: Callable[[Result[T]], float]) -> Result[T]:
+    """The completed result with the highest score, and the earliest of those that tie."""
+    if completed := [result for result in results if result.ok]:
+        return max(completed, key=score)
+    raise TooFewSucceeded("there is no result to pick from", fix="Require at least one branch to succeed.")
+
+
+def aggregate_tokens(results: Iterable[Result[Any]]) -> int:
+    return sum(result.usage.total_tokens for result in results)
+
+
+def survivors(results: Sequence[Result[T]], needed: int) -> list[Result[T]]:
+    """The results that completed, with a warning for each failure. Raises `TooFewSucceeded` below `needed`."""
+    completed = [result for result in results if result.ok]
+    failures = [result.error for result in results if result.error]
+    if len(completed) < needed:
+        first = f"; the first failure was {failures[0].path}: {failures[0].message}" if failures else ""
+        message = f"{len(completed)} of {len(results)} succeeded, and {needed} must{first}"
+        raise TooFewSucceeded(message, fix="Resume to try the failed ones again, or ask for fewer.", causes=failures)
+    for result in results:
+        if result.error:
+            warn(f"went on without {result.name}: {result.error.message}")
+    return completed
+
+
+async def merged(merge: Merge | None, results: Sequence[Result[Any]], default: Any) -> Any:
+    if merge is None:
+        return default
+    return await merge(default) if isinstance(merge, Flow) else merge(results)

@@ -1,0 +1,99 @@
+"""`Node`: one step's place in a pattern."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+from ..core import AnyFlow, DefinitionError, FlowLike, Result, as_flow, tuning
+from .templates import condition, template
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a node's callbacks, templates and conditions can see."""
+
+    input: Any
+    """The pattern's own."""
+    previous: Any
+    """What the step would get if it had no `transform`."""
+    results: Mapping[str, Result[Any]]
+    """The steps before it, by name. A name that comes again is numbered, as in `writer#2`."""
+
+    @property
+    def history(self) -> list[Result[Any]]:
+        return list(self.results.values())
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        return {name: result.output for name, result in self.results.items() if result.ok}
+
+    @property
+    def statuses(self) -> dict[str, str]:
+        return {name: result.status for name, result in self.results.items()}
+
+    @property
+    def errors(self) -> dict[str, str]:
+        return {name: str(result.error) for name, result in self.results.items() if result.error}
+
+    def names(self, source: str) -> dict[str, Any]:
+        """For a template: only those that it may mention, since each of the others takes time to gather."""
+        every = ("input", "previous", "results", "history", "outputs", "statuses", "errors")
+        return {name: getattr(self, name) for name in every if name in source}
+
+
+@dataclass(frozen=True)
+class Node:
+    """A flow with the shaping of its input. `deps` and `priority` are for a `Dag`."""
+
+    flow: FlowLike
+    _: KW_ONLY
+    transform: Callable[[Context], Any] | str | None = None
+    when: Callable[[Context], Any] | str | None = None
+    timeout: float | None = tuning(None)
+    deps: Sequence[str] = ()
+    priority: int = tuning(0)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.deps, str):
+            raise DefinitionError(f'deps="{self.deps}" is not a list', fix=f'Write deps=["{self.deps}"].')
+        vars(self).update(flow=as_flow(self.flow), deps=tuple(self.deps))
+        if isinstance(self.transform, str):
+            template(self.transform)
+        if isinstance(self.when, str):
+            condition(self.when)
+        _ = self.target
+
+    @cached_property
+    def target(self) -> AnyFlow:
+        """The flow to call, under the node's timeout if that is the shorter."""
+        flow = as_flow(self.flow)
+        if self.timeout is None or (flow.timeout and flow.timeout <= self.timeout):
+            return flow
+        return flow.replace(timeout=self.timeout)
+
+    @property
+    def input_type(self) -> Any:
+        return Any if self.transform else self.target.input_type
+
+    def wanted(self, context: Context) -> bool:
+        if isinstance(self.when, str):
+            return condition(self.when)(context.names(self.when))
+        return self.when is None or bool(self.when(context))
+
+    def input_for(self, context: Context) -> Any:
+        if isinstance(self.transform, str):
+            return template(self.transform)(context.names(self.transform))
+        return self.transform(context) if self.transform else context.previous
+
+
+def as_node(step: Node | FlowLike) -> Node:
+    return step if isinstance(step, Node) else Node(step)
+
+
+def as_nodes(steps: Sequence[Node | FlowLike], pattern: str) -> tuple[Node, ...]:
+    if not isinstance(steps, list | tuple) or not steps:
+        raise DefinitionError("it needs a list of at least one flow", path=pattern, fix="Write [first, second].")
+    return tuple(map(as_node, steps))
