@@ -98,7 +98,7 @@ class Anthropic(HTTPModel):
             call_id = portable_id(message.tool_call_id, accepted)
             return [{"type": "tool_result", "tool_use_id": call_id, "content": blocks, "is_error": message.is_error}]
         for call in message.tool_calls:
-            arguments = json.loads(valid_arguments(call))
+            arguments = json.loads(valid_arguments(call.arguments))
             blocks.append(
                 {"type": "tool_use", "id": portable_id(call.id, accepted), "name": call.name, "input": arguments}
             )
@@ -183,7 +183,7 @@ class MessagesReader(Reader):
             block, joined = self._blocks[index], "".join(pieces)
             if field == "partial_json":
                 arguments[index] = joined
-                block["input"] = json.loads(valid_arguments(ToolCall("", joined)))
+                block["input"] = json.loads(valid_arguments(joined))
             else:
                 block[field] = (block.get(field) or "") + joined
         calls = [
@@ -208,6 +208,6 @@ class MessagesReader(Reader):
 
     def _usage(self) -> Usage | None:
         names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-        fresh, output, read, written = (self._counts.get(name) or 0 for name in names)
+        fresh, output, read, written = (int(self._counts.get(name) or 0) for name in names)
         thinking = (self._counts.get("output_tokens_details") or {}).get("thinking_tokens") or 0
-        return Usage(fresh + read + written, output, read, written, thinking) if fresh or output else None
+        return Usage(fresh + read + written, output, read, written, int(thinking)) if fresh or output else None

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar, get_args
 
-from ..core.errors import AuthFailed, DefinitionError, ModelError, RateLimited, suggest
+from ..core.errors import AuthFailed, DefinitionError, ModelError, RateLimited, Refused, suggest
 from ..core.limiter import Limiter
 from ..core.model import Guarantee, Reply, Request
 from ..core.usage import Price as Price
@@ -60,6 +60,10 @@ class HTTPModel(ABC):
             raise DefinitionError("the model has no name", fix="Name it as its provider does, such as gpt-5-mini.")
         if typed_output not in (None, *get_args(TypedOutput)):
             raise DefinitionError("typed_output is unknown", fix=suggest(str(typed_output), get_args(TypedOutput)))
+        if not isinstance(price, Price | str | None):
+            raise DefinitionError(f"price is {price!r}", fix="Give Price(input, output), in dollars a million tokens.")
+        if not isinstance(retries, int) or retries < 0:
+            raise DefinitionError(f"retries is {retries!r}", fix="Give a whole number, or 0 for none.")
         _require_positive(
             timeout=timeout,
             max_concurrent=max_concurrent,
@@ -128,7 +132,6 @@ class HTTPModel(ABC):
             body, guarantee = merged(body, typed[0]), typed[1]
         if self._concessions.fields:
             self._concessions.apply(body)
-        own = body
         if self._options or request.options:
             body = merged(merged(body, self._options), request.options or {})
         try:
@@ -138,6 +141,7 @@ class HTTPModel(ABC):
                 reply = await self._send(request, body)
         except ModelError as error:
             if error.status in (400, 422) and type(error) is ModelError:
+                own = {key: body[key] for key in body.keys() - {*self._options, *(request.options or ())}}
                 self._concessions.learn(error, own, request.schema if guarantee != "best-effort" else None)
             raise self._explain(error) from None
         reply.guarantee = guarantee
@@ -216,16 +220,20 @@ class HTTPModel(ABC):
     def _address(self) -> str:
         return self._url._replace(path=f"{self._url.path.removesuffix('/' + self._path)}/{self._path}").geturl()
 
-    def _explain(self, error: ModelError) -> ModelError:
-        """Say which model failed, on one line and without any secret that the server may have quoted."""
-        said = error.message
+    def _censor(self, said: str) -> str:
+        """A server's words on one short line, without any secret that they quote."""
         own = (getattr(self._client, name, None) for name in ("api_key", "auth_token"))
         for value in (self._key, *own, *self._headers.values(), *re.findall(r"=([^&]+)", self._url.query)):
             if isinstance(value, str) and len(secret := value.rpartition(" ")[2]) >= 6:
                 said = said.replace(secret, "***")
-        said = " ".join("".join(char if char.isprintable() else " " for char in said[:600]).split())
-        error.message = f"{self.name} at {self._url.netloc}: {said}"
+        return " ".join("".join(char if char.isprintable() else " " for char in said[:600]).split())
+
+    def _explain(self, error: ModelError) -> ModelError:
+        """Say which model failed, and where its key comes from."""
+        error.message = f"{self.name} at {self._url.netloc}: {self._censor(error.message)}"
         error.args = (error.message,)
+        if isinstance(error, Refused):
+            error.text = error.details["text"] = self._censor(error.text)
         if isinstance(error, AuthFailed):
             source = f"Set {self._key_env[0]} to" if self._key_env else "Pass as api_key="
             error.fix = f"{'Give the client' if self._client else source} a valid key that may use this model."

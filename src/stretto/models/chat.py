@@ -10,7 +10,7 @@ from ..core.model import File, Message, Reply, Request, ToolCall
 from .base import HTTPModel
 from .failures import broken, reported
 from .providers import Provider, TypedOutput
-from .wire import Json, Reader, data_url, effort, identified, openai_usage, portable_id, valid_arguments
+from .wire import Json, Reader, data_url, effort, identified, is_object, openai_usage, portable_id, valid_arguments
 
 
 class OpenAIChat(HTTPModel):
@@ -68,7 +68,7 @@ class OpenAIChat(HTTPModel):
         fields = {**(self._provider.assistant_fields or {}), **state.get("fields", {})}
         out = {"role": "assistant", "content": message.text, **fields}
         for call in message.tool_calls:
-            function = {"name": call.name, "arguments": valid_arguments(call)}
+            function = {"name": call.name, "arguments": valid_arguments(call.arguments)}
             item = {"id": portable_id(call.id, self._provider.call_id), "type": "function", "function": function}
             if extra := (state.get("calls", {}).get(call.id) if state else self._provider.unsigned_call):
                 item["extra_content"] = extra
@@ -91,10 +91,22 @@ def _parts(text: str, files: Sequence[File]) -> list[Json]:
 class _Call:
     """A tool call that is still arriving."""
 
-    def __init__(self) -> None:
+    def __init__(self, repeat: bool) -> None:
         self.id = self.name = ""
         self.arguments: list[str] = []
         self.extra: Json | None = None
+        self.repeat = repeat  # of the last call's name, and nothing more unless arguments follow
+
+    def is_followed_by(self, call_id: str | None, name: str | None, arguments: str) -> bool:
+        """Whether a piece begins another call. Servers repeat or omit any of index, id and name."""
+        new_id = call_id and self.id and call_id != self.id
+        if name and self.name and (new_id or name != self.name):
+            return True
+        if not (new_id or (name and self.name)) or arguments[:1] not in "{":
+            return False
+        if not self.arguments or not self.arguments[-1].rstrip().endswith("}"):
+            return False
+        return is_object("".join(self.arguments))
 
 
 class ChatReader(Reader):
@@ -176,17 +188,15 @@ class ChatReader(Reader):
         call = self._at.get((index, call_id)) or self._at.get(index)
         if call is None and index is None and self._calls:
             call = self._calls[-1]
-        # Servers repeat an index, an id or both, so a new id or a name after whole arguments begins a new call.
-        if (
-            call is None
-            or whole
-            or (call_id and call.id and call_id != call.id)
-            or (name and _follows(call, name, text, call_id))
-        ):
-            self._calls.append(call := _Call())
+        if call is None or whole or call.is_followed_by(call_id, name, text):
+            repeat = call is not None and not whole and name in (None, "", call.name) and call_id in (None, "", call.id)
+            self._calls.append(call := _Call(repeat))
+        elif text.startswith("{") and call.arguments == ["{}"]:  # a placeholder
+            call.arguments.clear()
         call.id, call.name = call.id or call_id or "", call.name or name or ""
         call.extra = piece.get("extra_content") or call.extra
-        call.arguments.append(text)
+        if text:
+            call.arguments.append(text)
         self._at[index] = self._at[index, call.id] = call
 
     def reply(self) -> Reply:
@@ -194,9 +204,9 @@ class ChatReader(Reader):
         text, reasoning = self.prose.finish()
         message = Message("assistant", text, reasoning=reasoning)
         extras = None
-        if self._calls:
-            message.tool_calls = identified([ToolCall(c.name, "".join(c.arguments), c.id) for c in self._calls])
-            extras = {made.id: c.extra for made, c in zip(message.tool_calls, self._calls, strict=True) if c.extra}
+        if calls := self._calls and [c for c in self._calls if c.arguments or (c.name and not c.repeat)]:
+            message.tool_calls = identified([ToolCall(c.name, "".join(c.arguments), c.id) for c in calls])
+            extras = {made.id: c.extra for made, c in zip(message.tool_calls, calls, strict=True) if c.extra}
         if self._echo or extras:
             if "reasoning_content" in self._echo:
                 self._echo["reasoning_content"] = "".join(self._echo["reasoning_content"])
@@ -207,16 +217,3 @@ class ChatReader(Reader):
         elif self._finish in ("length", "model_length"):
             reply.finish = "length"
         return reply
-
-
-def _follows(call: _Call, name: str, arguments: str, call_id: str | None) -> bool:
-    """Whether a piece that names a tool begins a call after this one, rather than repeating its name."""
-    if call.name and name != call.name:
-        return True
-    if not call.name or not (arguments.startswith("{") or not (arguments or call_id)):
-        return False
-    try:
-        json.loads("".join(call.arguments))
-    except ValueError:
-        return False
-    return True

@@ -12,6 +12,7 @@ from ..core.frame import current
 from .wire import Json
 
 _SCHEMA_COMPLAINT = r"schema|response_format|output_config\.format|text\.format|json_object|grammar|structured output"
+_ABOUT_A_TOOL = r"schema for function|tools[.\[]\d"
 _UNSUPPORTED = r"(unsupported|not support|not permitted|deprecated|may only)"
 _FIELD_COMPLAINTS = {
     "stream_options": r"stream_options",
@@ -34,7 +35,7 @@ class Concessions:
         fields = {field for field, pattern in _FIELD_COMPLAINTS.items() if field in body and re.search(pattern, said)}
         if fields:
             self.fields |= fields
-        elif schema is not None and re.search(_SCHEMA_COMPLAINT, said):
+        elif schema is not None and re.search(_SCHEMA_COMPLAINT, said) and not re.search(_ABOUT_A_TOOL, said):
             self._schemas.add(json.dumps(schema))
         else:
             return

@@ -30,27 +30,23 @@ class CoolDown:
     def __init__(self) -> None:
         self.active = False
         self._until = self._gap = 0.0
-        self._waiting = 0
         self._turn = Limiter(1)
 
     def begin(self, seconds: float) -> None:
         self._until = max(self._until, asyncio.get_running_loop().time() + seconds)
-        self._gap = min(seconds, 5) / 5
+        self._gap = min(seconds, 5) / 10
         self.active = True
 
     async def wait(self) -> None:
         now = asyncio.get_running_loop().time
-        self._waiting += 1
-        try:
-            async with self._turn:
-                with queued():
-                    while (left := self._until - now()) > 0:
-                        await asyncio.sleep(left + random.random() * self._gap)
-                if self._waiting > 1:
-                    self._until, self._gap = now() + self._gap / 100, self._gap * 0.9 * (self._gap > 0.002)
-        finally:
-            self._waiting -= 1
-            self.active = self._waiting > 0 or self._until > now()
+        async with self._turn:
+            with queued():
+                while (left := self._until - now()) > 0:
+                    await asyncio.sleep(left + self._gap * random.random())
+            # With nobody held back for a while, there is no crowd left to spread out.
+            self.active = self._gap > 0.001 and -left < 20 * self._gap
+            self._gap *= 0.9 * self.active
+            self._until = max(self._until, now() + self._gap / 2)
 
 
 class Share:

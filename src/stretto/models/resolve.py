@@ -40,7 +40,9 @@ def resolve(spec: str) -> Model:
 
 @lru_cache(maxsize=256)
 def _build(prefix: str, name: str, *_environment: str | None) -> Model:
-    from .. import models
+    from .anthropic import Anthropic
+    from .chat import OpenAIChat
+    from .responses import OpenAIResponses
 
     match prefix:
         case "local":
@@ -48,11 +50,11 @@ def _build(prefix: str, name: str, *_environment: str | None) -> Model:
 
             return LocalModel(name)
         case "openai":
-            return models.OpenAIResponses(name)
+            return OpenAIResponses(name)
         case "openai-chat":
-            return models.OpenAIChat(name)
+            return OpenAIChat(name)
         case "anthropic":
-            return models.Anthropic(name)
+            return Anthropic(name)
         case _ if prefix in PROVIDERS:
-            return models.OpenAIChat(name, provider=prefix)
+            return OpenAIChat(name, provider=prefix)
     raise DefinitionError(f'there is no model provider "{prefix}"', fix=suggest(prefix, [*_PRESETS, "local"]))

@@ -56,7 +56,7 @@ class OpenAIResponses(HTTPModel):
             if message.text:
                 yield {"type": "message", "role": "assistant", "content": message.text}
             for call in message.tool_calls:
-                call_id, arguments = portable_id(call.id, accepted), valid_arguments(call)
+                call_id, arguments = portable_id(call.id, accepted), valid_arguments(call.arguments)
                 yield {"type": "function_call", "call_id": call_id, "name": call.name, "arguments": arguments}
 
 

@@ -108,13 +108,18 @@ class HTTPTransport:
                     raise
                 async with _new_session() as fresh:
                     response = await fresh.post(self._url, data=data, **self._settings)
-                    return await self._receive(fresh, data, response, reader)
-            await self._receive(session, data, response, reader)
+                    return await self._receive(fresh, data, response, reader, "stream" in body)
+            await self._receive(session, data, response, reader, "stream" in body)
         except (aiohttp.ClientError, OSError) as error:
             raise self._failure(error, answering=response is not None) from None
 
     async def _receive(
-        self, session: aiohttp.ClientSession, data: bytes, response: aiohttp.ClientResponse, reader: Reader
+        self,
+        session: aiohttp.ClientSession,
+        data: bytes,
+        response: aiohttp.ClientResponse,
+        reader: Reader,
+        stream: bool,
     ) -> None:
         try:
             if response.status in (307, 308) and (target := _location(response)).origin() == self._url.origin():
@@ -123,7 +128,7 @@ class HTTPTransport:
             kind = response.headers.get("Content-Type", "")
             if response.status != 200 or kind.startswith("text/html"):
                 raise await _refusal(response)
-            if kind.startswith("text/event-stream"):
+            if kind.startswith("text/event-stream") or (stream and "json" not in kind):
                 await _read_events(response.content, reader)
             else:
                 await _read_whole(response.content, reader)

@@ -65,12 +65,16 @@ def portable_id(call_id: str, accepted: str) -> str:
     return hashlib.sha256(call_id.encode()).hexdigest()[:9]
 
 
-def valid_arguments(call: ToolCall) -> str:
-    """A past call's arguments. Servers reject a history with broken ones, and the tool's result tells of the fault."""
+def is_object(text: str) -> bool:
     try:
-        return str(call.arguments) if isinstance(json.loads(call.arguments), dict) else "{}"
+        return isinstance(json.loads(text), dict)
     except (ValueError, RecursionError):
-        return "{}"
+        return False
+
+
+def valid_arguments(text: str) -> str:
+    """A past call's arguments. Servers reject a history with broken ones, and the tool's result tells of the fault."""
+    return text if is_object(text) else "{}"
 
 
 def data_url(file: File) -> str:
@@ -96,7 +100,7 @@ def openai_usage(counts: Json | None, prompt: str, completion: str) -> Usage | N
     cache, output = counts.get(f"{prompt}_details") or {}, counts.get(f"{completion}_details") or {}
     cached = cache.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0
     reasoning = output.get("reasoning_tokens") or hidden
-    usage = Usage(read, written + hidden, cached, cache.get("cache_write_tokens") or 0, reasoning)
+    usage = Usage(*map(int, (read, written + hidden, cached, cache.get("cache_write_tokens") or 0, reasoning)))
     if isinstance(cost := counts.get("cost"), (int, float)):  # OpenRouter, which leaves out what a user's own key paid
         upstream = counts.get("is_byok") and (counts.get("cost_details") or {}).get("upstream_inference_cost")
         usage.price = float(cost + (upstream or 0))

@@ -1,0 +1,116 @@
+"""All three formats against llama.cpp's server and a real, tiny model. These assert protocol, not judgement."""
+
+import json
+import shutil
+import socket
+import subprocess
+import time
+import urllib.request
+
+import pytest
+from pydantic import BaseModel
+
+from stretto import Agent
+from stretto.core.errors import AuthFailed, ContextOverflow, Truncated
+from stretto.core.model import Message, Request, ToolSpec
+from stretto.models import OpenAIChat
+
+pytestmark = [pytest.mark.live, pytest.mark.timeout(600), pytest.mark.xdist_group("llama")]
+KEY = "key-for-the-test-server"
+FRANCE = [Message("user", "What is the capital of France?")]
+PARIS = [Message("user", "What is the weather in Paris?")]
+CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+WEATHER = ToolSpec("get_weather", "Get the current weather in a city", CITY)
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    from stretto.models.local import TOOL_TEMPLATE, model_file
+
+    program = shutil.which("llama-server")
+    assert program, "llama-server is not on PATH; `make test-live` installs it"
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    weights, log = model_file("HuggingFaceTB/SmolLM2-360M-Instruct"), tmp_path_factory.mktemp("llama") / "log"
+    flags = f"--host 127.0.0.1 --port {port} --api-key {KEY} --alias smol -c 1024 -np 1 -t 1 --jinja".split()
+    command = [program, "-m", weights, "--chat-template-file", TOOL_TEMPLATE, *flags]
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
+        try:
+            while not healthy(port):
+                assert server.poll() is None, log.read_text()
+                time.sleep(0.1)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            server.kill()
+
+
+def fetch(request):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+        return response.read()
+
+
+def healthy(port):
+    try:
+        return fetch(f"http://127.0.0.1:{port}/health")
+    except OSError:
+        return False
+
+
+@pytest.fixture
+def model(url, wire, stream):
+    return wire("smol", provider="llama.cpp", base_url=url, api_key=KEY, stream=stream)
+
+
+async def test_text(model):
+    reply = await model.complete(Request(FRANCE, temperature=0, max_tokens=60))
+    assert "Paris" in reply.message.text and reply.finish == "stop"
+    assert reply.usage.input_tokens > reply.usage.cached_tokens and reply.usage.output_tokens > 0
+
+
+async def test_deltas_add_up_to_the_text(url, wire):
+    deltas = []
+    request = Request(FRANCE, temperature=0, max_tokens=60, on_delta=lambda _, piece: deltas.append(piece))
+    reply = await wire("smol", base_url=url, api_key=KEY).complete(request)
+    assert len(deltas) > 1 and "".join(deltas) == reply.message.text
+
+
+async def test_a_tool_call_and_its_result(model):
+    first = await model.complete(Request(PARIS, [WEATHER], temperature=0, max_tokens=80))
+    (call,) = first.message.tool_calls
+    assert (call.name, json.loads(call.arguments)) == ("get_weather", {"city": "Paris"})
+    history = [*PARIS, first.message, Message("tool", "Sunny and 21 degrees", tool_call_id=call.id)]
+    second = await model.complete(Request(history, [WEATHER], temperature=0, max_tokens=4))
+    assert second.usage.input_tokens > first.usage.input_tokens + first.usage.output_tokens
+
+
+async def test_a_tool_call_that_is_cut_short_is_truncated(model):
+    assert (await model.complete(Request(PARIS, [WEATHER], temperature=0, max_tokens=22))).finish == "length"
+
+
+class Person(BaseModel):
+    name: str
+    age: int
+
+
+async def test_typed_output(model):
+    agent = Agent("a", model=model, output=Person, temperature=0, max_tokens=60, instructions="Extract the person.")
+    result = await agent.run("Ada is 36 years old.")
+    assert result.output == Person(name="Ada", age=36)
+    assert result.guarantee == ("constrained" if isinstance(model, OpenAIChat) else "best-effort")
+
+
+async def test_truncation(model):
+    with pytest.raises(Truncated) as caught:
+        await Agent("a", model=model, temperature=0, max_tokens=4).run("Write a long story.")
+    assert caught.value.result.usage.output_tokens == 4
+
+
+async def test_context_overflow(model):
+    with pytest.raises(ContextOverflow) as caught:
+        await Agent("a", model=model).run("many words " * 2000)
+    assert caught.value.result.usage.total_tokens == 0
+
+
+async def test_a_wrong_key(url, wire):
+    with pytest.raises(AuthFailed):
+        await Agent("a", model=wire("smol", base_url=url, api_key="not-the-key")).run("Hi")

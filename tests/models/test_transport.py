@@ -1,0 +1,284 @@
+"""Failures, keys, connections and proxies."""
+
+import asyncio
+import gc
+import itertools
+import socket
+import ssl
+import subprocess
+import sys
+import traceback
+import weakref
+from email.utils import formatdate
+
+import pytest
+from servers import HANG_UP, SSE, Raw, chunk, error, sse
+
+from stretto.core import errors as e
+from stretto.core.model import Message, Request
+from stretto.core.usage import Usage
+from stretto.models import Anthropic, OpenAIChat, base
+
+HI = Request([Message("user", "Hi")])
+KEY = "sk-test-3f9a1c7e5b"
+HTML = {"Content-Type": "text/html"}
+
+
+async def failure(model):
+    with pytest.raises(e.ModelError) as caught:
+        await model.complete(HI)
+    return caught.value
+
+
+REJECTIONS = [
+    (error(401, "Incorrect API key provided", code="invalid_api_key"), e.AuthFailed),
+    (Raw('[{"error": {"code": 400, "message": "API key not valid."}}]', 400), e.AuthFailed),
+    (error(404, "The model `m` does not exist", code="model_not_found"), e.UnknownModel),
+    (error(404, "model: m", type="not_found_error"), e.UnknownModel),
+    (Raw({"error": 'model "m" not found, try pulling it first'}, 404), e.UnknownModel),
+    (error(400, "m is not a valid model ID"), e.UnknownModel),
+    (error(400, "This model's maximum context length is 8192 tokens"), e.ContextOverflow),
+    (error(400, "prompt is too long: 210000 tokens > 200000 maximum"), e.ContextOverflow),
+    (error(400, "request exceeds the available size", type="exceed_context_size_error"), e.ContextOverflow),
+    (error(429, "Request too large for m on tokens per min"), e.ContextOverflow),
+    (error(400, "The prompt was filtered", code="content_filter"), e.Refused),
+    (error(429, "Rate limit reached. Reduce the length of your prompts or try later"), e.RateLimited),
+    (error(429, "You exceeded your current quota", code="insufficient_quota"), e.ModelError),
+    (error(529, "Overloaded", type="overloaded_error"), e.ModelUnavailable),
+    (error(503, "Loading model"), e.ModelUnavailable),
+    (Raw("<html><title>502 Bad Gateway</title></html>", 502, HTML), e.ModelUnavailable),
+    (Raw("<html><title>Sign in</title></html>", 200, HTML), e.ModelError),
+    (Raw("<html><title>Sign in</title></html>"), e.ModelError),
+    (Raw({"detail": "Not Found"}, 404), e.ModelError),
+]
+
+
+@pytest.mark.parametrize(("response", "kind"), REJECTIONS)
+async def test_a_rejection_is_typed_free_and_says_what_to_do(connect, response, kind):
+    model, _ = connect(OpenAIChat, response)
+    raised = await failure(model)
+    assert (type(raised), raised.status, raised.usage) == (kind, response.status, Usage())
+    assert raised.retryable == issubclass(kind, e.ModelUnavailable)
+    assert raised.fix and raised.message.startswith("m at 127.0.0.1") and "<html" not in raised.message
+
+
+@pytest.mark.parametrize(
+    ("payload", "kind"),
+    [
+        ({"type": "overloaded_error", "message": "Overloaded"}, e.ModelUnavailable),
+        ({"code": 429, "message": "Slow down"}, e.RateLimited),
+        ({"code": "context_length_exceeded", "message": "Too long"}, e.ContextOverflow),
+        ({"type": "invalid_request_error", "message": "No"}, e.ModelError),
+    ],
+)
+async def test_an_error_inside_a_successful_response_is_typed(connect, wire, stream, payload, kind):
+    body = {"type": "error", "error": payload}
+    model, _ = connect(wire, sse(body) if stream else Raw(body), stream=stream)
+    assert type(await failure(model)) is kind
+
+
+@pytest.mark.parametrize(
+    ("headers", "wait", "retryable"),
+    [
+        ({"Retry-After": "7"}, 7, True),
+        ({"Retry-After": "7", "retry-after-ms": "1500"}, 1.5, True),
+        ({"Retry-After": formatdate(0, usegmt=True)}, 0, True),
+        ({"Retry-After": "nan"}, None, True),
+        ({"Retry-After": "3600"}, 3600, False),
+        ({"x-should-retry": "false"}, None, False),
+    ],
+)
+async def test_the_server_says_when_to_retry(connect, headers, wait, retryable):
+    raised = await failure(connect(OpenAIChat, error(429, headers=headers))[0])
+    assert (raised.retry_after, raised.retryable) == (wait, retryable)
+
+
+async def test_no_secret_or_control_character_reaches_an_error(serve, wire):
+    server = serve(lambda request: error(401, f"\x1b[2J{request.path} {request.headers}"))
+    model = wire("m", base_url=f"{server.url}?code=in-the-query", api_key=KEY, headers={"X-Team": "in-a-header"})
+    raised = await failure(model)
+    shown = f"{model!r} {raised!r} {raised.to_json()} {''.join(traceback.format_exception(raised))}"
+    assert "X-Team: ***" in shown
+    assert not any(secret in shown for secret in (KEY, "in-the-query", "in-a-header", "\x1b"))
+
+
+async def test_a_refusal_keeps_no_key_in_its_text(connect):
+    raised = await failure(connect(OpenAIChat, error(400, f"Filtered for {KEY}", code="content_filter"))[0])
+    assert raised.to_json()["text"] == raised.text == "Filtered for ***"
+
+
+async def test_a_key_is_trimmed_and_a_damaged_one_is_not_sent(connect):
+    model, server = connect(Anthropic, "ok", api_key=f" {KEY}\r\n")
+    await model.complete(HI)
+    assert server.requests[0].headers["x-api-key"] == KEY
+    assert isinstance(await failure(Anthropic("m", base_url=server.url, api_key="sk-a\nb")), e.AuthFailed)
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("status", [301, 307])
+async def test_a_redirect_to_another_origin_is_not_followed(connect, serve, wire, status):
+    other = serve("ok")
+    raised = await failure(connect(wire, Raw("", status, {"Location": other.url}))[0])
+    assert other.url in raised.message and not raised.retryable and not other.requests
+
+
+async def test_a_redirect_within_the_origin_is_followed_once(connect):
+    moved = Raw("", 307, {"Location": "/v2/chat/completions"})
+    model, server = connect(OpenAIChat, moved, "ok", moved)
+    assert (await model.complete(HI)).message.text == "ok"
+    assert server.requests[1].path == "/v2/chat/completions"
+    assert "redirects" in (await failure(model)).message and len(server.requests) == 4
+
+
+async def test_a_server_that_is_not_running_costs_nothing():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        raised = await failure(OpenAIChat("m", base_url=f"http://127.0.0.1:{reserved.getsockname()[1]}"))
+    assert (type(raised), raised.usage) == (e.ModelUnavailable, Usage())
+
+
+async def test_a_connection_is_kept(connect, wire, stream):
+    model, server = connect(wire, "ok", stream=stream)
+    for _ in range(3):
+        await model.complete(HI)
+    assert len({request.connection for request in server.requests}) == 1
+
+
+async def test_kept_connections_that_the_server_closed_go_unnoticed(connect):
+    model, server = connect(OpenAIChat, "ok")
+    await asyncio.gather(*(model.complete(HI) for _ in range(5)))
+    server.drop_connections()
+    assert (await model.complete(HI)).message.text == "ok"
+    assert len(server.requests) == 6
+
+
+async def test_a_request_is_resent_once_and_only_on_a_kept_connection(connect):
+    model, server = connect(OpenAIChat, HANG_UP, "ok", HANG_UP)
+    assert (await failure(model)).retryable and len(server.requests) == 1
+    await model.complete(HI)
+    assert (await failure(model)).retryable and len(server.requests) == 4
+
+
+@pytest.mark.parametrize("headers", [{}, SSE], ids=["whole", "one endless line"])
+async def test_an_endless_response_is_cut_off(connect, headers):
+    raised = await failure(connect(OpenAIChat, Raw(itertools.repeat("x" * 2**20), headers=headers))[0])
+    assert "64 MB" in raised.message and not raised.retryable
+
+
+async def test_a_model_that_never_stops_talking_is_cut_off(connect):
+    endless = itertools.repeat(sse(chunk(content="la " * 1000)).body[0])
+    raised = await failure(connect(OpenAIChat, Raw(endless, headers=SSE))[0])
+    assert "64 MB" in raised.message and not raised.retryable
+
+
+async def test_an_endless_error_page_is_cut_off(connect):
+    model, _ = connect(OpenAIChat, Raw(itertools.repeat("<p>" * 1000), 503, HTML))
+    assert "HTML page" in (await failure(model)).message
+
+
+def dripping(server, *first):
+    yield from first
+    while not server.closing.wait(0.01):
+        yield ": still here\n\n"
+
+
+async def test_a_reply_that_drips_for_ever_times_out(connect):
+    model, server = connect(OpenAIChat, lambda _: Raw(dripping(server), headers=SSE), timeout=0.2)
+    assert "0.2 s" in (await failure(model)).message
+
+
+async def test_silence_times_out_and_may_be_retried(connect):
+    model, server = connect(OpenAIChat, lambda _: server.closing.wait() and HANG_UP, timeout=0.05)
+    assert "no reply came" in (raised := await failure(model)).message and raised.retryable
+
+
+async def test_a_stream_left_open_after_its_end_is_a_reply(connect):
+    events = sse(chunk("stop", content="Hi"), "[DONE]").body
+    model, server = connect(OpenAIChat, lambda _: Raw(dripping(server, *events), headers=SSE))
+    assert (await model.complete(HI)).message.text == "Hi"
+
+
+async def test_cancelling_closes_the_connection(connect):
+    model, server = connect(OpenAIChat, lambda _: Raw(dripping(server, *sse(chunk(content="Hi")).body), headers=SSE))
+    task = asyncio.create_task(model.complete(Request(HI.messages, on_delta=lambda *_: task.cancel())))
+    await asyncio.wait([task])
+    async with asyncio.timeout(10):
+        while server.sockets:
+            await asyncio.sleep(0.005)
+    assert task.cancelled()
+
+
+async def test_more_than_a_hundred_requests_are_in_flight_at_once(connect):
+    def when_all_have_come(_):
+        if len(server.requests) == 120:
+            server.closing.set()
+        return "together" if server.closing.wait(10) else "alone"
+
+    model, server = connect(OpenAIChat, when_all_have_come)
+    replies = await asyncio.gather(*(model.complete(HI) for _ in range(120)))
+    assert {reply.message.text for reply in replies} == {"together"}
+
+
+@pytest.mark.filterwarnings("error")
+def test_loops_that_have_ended_leave_nothing_behind(connect):
+    model, _ = connect(OpenAIChat, "ok")
+    loops = weakref.WeakSet()
+
+    async def once():
+        loops.add(asyncio.get_running_loop())
+        await model.complete(HI)
+
+    for _ in range(5):
+        asyncio.run(once())
+    gc.collect()
+    assert not loops
+
+
+async def test_the_proxy_in_the_environment_is_used_unless_bypassed(serve, monkeypatch):
+    proxy, far, near = serve("by proxy"), serve("direct", host="127.0.0.2"), serve("direct")
+
+    async def ask(server):
+        return (await OpenAIChat("m", base_url=server.url).complete(HI)).message.text
+
+    monkeypatch.setenv("HTTP_PROXY", proxy.origin.replace("//", "//me:pw@"))
+    assert (await ask(far), await ask(near)) == ("by proxy", "direct")
+    assert proxy.requests[0].headers["Proxy-Authorization"] == "Basic bWU6cHc="
+    monkeypatch.setenv("NO_PROXY", "127.0.0.2")
+    assert await ask(far) == "direct"
+
+
+@pytest.mark.live
+async def test_a_certificate_must_be_one_that_the_system_trusts(serve, tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    server = serve("trusted", tls=tls)
+    raised = await failure(OpenAIChat("m", base_url=server.url))
+    assert "SSL_CERT_FILE" in raised.fix and not raised.retryable
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    assert "trusted" in first_reply(server)
+
+
+def first_reply(server):
+    """What a new process prints: the reply, and the heavy modules that it took."""
+    script = (
+        "import sys, stretto, stretto.models as m\n"
+        f"print(stretto.Agent('a', model=m.OpenAIChat('m', base_url='{server.url}')).run_sync('Hi').output)\n"
+        "print(*{'pydantic', 'pydantic_core', 'genai_prices', 'openai', 'jsonschema'} & sys.modules.keys())"
+    )
+    done = subprocess.run([sys.executable, "-W", "error", "-c", script], capture_output=True, text=True)
+    return done.stdout + done.stderr
+
+
+def test_a_first_reply_loads_nothing_heavy_and_the_process_ends_quietly(serve):
+    assert first_reply(serve("Hello")).split() == ["Hello"]
+
+
+async def test_requests_can_be_forbidden(connect, monkeypatch):
+    model, server = connect(OpenAIChat, "ok")
+    monkeypatch.setattr(base, "forbid_requests", True)
+    with pytest.raises(e.DefinitionError, match="forbidden"):
+        await model.complete(HI)
+    assert not server.requests
