@@ -65,12 +65,18 @@ async def output_of(frame: Frame) -> Any:
 
 
 async def result_of(frame: Frame) -> Result[Any]:
-    return absorbable(await run_call(frame))
+    await run_call(frame)
+    return hand_over(frame)
 
 
-def absorbable(result: Result[Any]) -> Result[Any]:
-    if result.error and result.error.fatal:
-        raise result.error
+def hand_over(frame: Frame) -> Result[Any]:
+    """Give an ended call's result to its parent's code, unless it is a failure that no pattern may absorb."""
+    result = frame.result
+    assert result and frame.parent
+    if result.error:
+        if result.error.fatal:
+            raise result.error
+        frame.parent.loosen(frame.to_retry(), certain=False)
     return result
 
 
@@ -135,8 +141,8 @@ def finish(
         for ledger in frame.ledgers[len(parent.ledgers) if parent else 0 :]:
             if overshoot := ledger.overshoot():
                 frame.warn(overshoot)
-    if parent and status != "completed":
-        parent.loose += frame.loose
+    if parent and status != "completed" and not frame.ended_before:
+        parent.loosen(frame.to_retry())
     if parent and frame.last_effect:
         parent.last_effect = frame.last_effect
     result.name, result.path, result.run_id = frame.name, frame.path, runtime.run_id
@@ -151,8 +157,8 @@ def finish(
 def _fail(frame: Frame, result: Result[Any], error: StrettoError) -> None:
     result.error = error
     error.result = result
-    error.records.append(frame.key)
-    frame.loose.append(frame.key)
+    frame.loosen([*(frame.loose or ()), frame.key])
+    error.records.update(frame.loose or ())
     if error.fatal:
         # It dooms the call that it concerns, so that catching it on the way there changes nothing.
         scope = getattr(error, "scope", "")
@@ -161,5 +167,4 @@ def _fail(frame: Frame, result: Result[Any], error: StrettoError) -> None:
         else:
             owner = next(above for above in frame.lineage() if above.key == scope or not above.parent)
             owner.doom = owner.doom or error
-            if owner.doom is not error:
-                owner.doom.records += error.records
+            owner.doom.records |= error.records

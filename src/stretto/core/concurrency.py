@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from .calls import absorbable, finish, run_call, stop
+from .calls import finish, hand_over, run_call, stop
 from .frame import Frame, here
 from .result import Result
 
@@ -46,7 +46,9 @@ class Group:
         self._frame.runtime.branching(+1)
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, Exception):  # it was not absorbed, even if a cancellation now overtakes it
+            self._frame.loosen(list(self._frame.loose or ()))
         try:
             await stop(self._tasks.values())
         finally:
@@ -90,9 +92,7 @@ class Group:
             await self._changed.wait()
         index = heapq.heappop(self._recorded)[1] if self._recorded else next(iter(self._ended))
         del self._ended[index], self._tasks[index]
-        result = self._frames[index].result
-        assert result
-        return index, absorbable(result)
+        return index, hand_over(self._frames[index])
 
 
 async def gather(

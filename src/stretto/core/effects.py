@@ -94,7 +94,7 @@ def blame(*results: Result[Any]) -> None:
     The answer is the last effect of each of `results`, or else of this call.
     """
     frame = here()
-    frame.loose += [result._last_effect for result in results] or [frame.last_effect]
+    frame.loosen([result._last_effect for result in results] or [frame.last_effect], certain=False)
 
 
 def configure(**settings: object) -> None:

@@ -30,7 +30,7 @@ class StrettoError(Exception):
     ) -> None:
         super().__init__(message)
         self.message, self.fix, self.path, self.causes, self.details = message, fix, path, causes, details
-        self.records: list[str] = []  # the journal keys at which this error is recorded
+        self.records: set[str] = set()  # the journal keys at which this error is recorded
         vars(self).update(details)
 
     def __init_subclass__(cls) -> None:

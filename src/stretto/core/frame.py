@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -42,6 +42,11 @@ class Frame:
     closed = ended_before = grouped = asking = False
     interrupts = 0
     last_effect = ""
+    loose: dict[str, bool] | None = None
+    """The records of failures that nothing has been built on, which a resume tries again if the run ends here.
+
+    `False` marks one that this call's code was handed and may yet absorb. It counts only if the call fails.
+    """
     warnings: tuple[str, ...] | list[str] = ()
     guests: dict[asyncio.Task[Any], None] | None = None  # tasks that the flow's own code started
 
@@ -49,7 +54,6 @@ class Frame:
         self.runtime, self.parent, self.flow, self.input, self.name = runtime, parent, flow, input, name
         self.children: list[Frame] = []
         self.charges: list[Usage] = []
-        self.loose: list[str] = []  # records of failures that nothing has built on yet
         self._counts: dict[object, int] = {}
         if parent is None:
             self.path, self.depth, self.inside = name, 0, False
@@ -87,9 +91,16 @@ class Frame:
 
     def key_for(self, name: str, digest: str) -> str:
         """The key of a call or effect made here. Making one builds on every failure so far."""
-        if self.loose:
-            self.loose = []
+        self.loose = None
         return hashed(self.key, name, digest, str(self.count((name, digest))))
+
+    def loosen(self, keys: Iterable[str], certain: bool = True) -> None:
+        if self.loose is None:
+            self.loose = {}
+        self.loose.update(dict.fromkeys(keys, certain))
+
+    def to_retry(self) -> list[str]:
+        return [key for key, certain in (self.loose or {}).items() if certain]
 
     def lineage(self) -> Iterator[Frame]:
         frame: Frame | None = self

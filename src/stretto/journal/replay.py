@@ -39,6 +39,7 @@ class Replay:
     def __init__(self, runtime: JournalRuntime, history: History, *, lenient: bool) -> None:
         self.runtime, self.history = runtime, history
         self.lenient = lenient  # calls that ended before may now end differently
+        self.open_questions = history.open_questions()
         self._reads_trusted = True
 
     def void(self, keys: list[str], why: str) -> None:
@@ -65,7 +66,7 @@ class Replay:
         if timeout := history.outcomes.pop(f"{key}:timeout", None):
             place, outcome = timeout
             frame.doom = StrettoError.from_json(outcome.value)
-            frame.doom.records.append(outcome.key)
+            frame.doom.records.add(outcome.key)
             self.runtime.turnstile.wait(place).add_done_callback(lambda _: frame.interrupt())
         ended = self.ended_at(frame) is not None or bool(frame.parent and frame.parent.ended_before)
         frame.ended_before = ended and not self.lenient
@@ -145,7 +146,7 @@ class Replay:
         asked_key = hashed(key, earlier.key, str(earlier.time))
         answer = Answer(**await self.runtime.perform(frame, asking, asking.digest(), asked_key))
         if not answer.approved:
-            frame.loose.append(asked_key)  # if the run fails over this, resuming it asks again
+            frame.loosen([asked_key], certain=False)  # if the run fails over this, resuming it asks again
             message = f"a person chose not to repeat this{f': {answer.reason}' if answer.reason else ''}"
             raise StepFailed(message, fix="Resume the run to be asked again.")
         history.unfinished.pop(key, None)

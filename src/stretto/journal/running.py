@@ -174,12 +174,11 @@ def _conclude(runtime: JournalRuntime, root: Frame) -> None:
     assert result
     now = runtime.now()
     if result.status in ("failed", "cancelled"):
-        causes = [*root.loose, *(recorded_at(result.error) if result.error else ())]
+        causes = [*root.to_retry(), *(recorded_at(result.error) if result.error else ())]
         runtime.log.append(Record("void", "", now, kind="retry", value=list(dict.fromkeys(causes))))
     elif runtime.replay:
-        asked = {question.id for question in runtime.pending}
         history = runtime.replay.history
-        if stale := [key for key in history.open_questions() if question_id(key) not in asked]:
+        if stale := [key for key in runtime.replay.open_questions if key in history.unfinished]:  # never asked again
             runtime.log.append(Record("void", "", now, kind="replaced", value=stale))
         paths = {question.path for question in runtime.pending}
         for key in stale:

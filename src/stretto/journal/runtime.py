@@ -77,7 +77,7 @@ class JournalRuntime:
             return
         end = Record("end", frame.key, now, value=shown(result), status=result.status)
         if result.error:
-            end.data = {"error": result.error.to_json(), "causes": [*frame.loose, *recorded_at(result.error)]}
+            end.data = {"error": result.error.to_json(), "causes": recorded_at(result.error)}
         elif result.verified is not None:
             end.data = {"verified": result.verified}
         self.write(end)
@@ -95,7 +95,7 @@ class JournalRuntime:
         error = FlowTimeout(f"timed out after {frame.flow.timeout:g} s", path=frame.path, fix="Raise its timeout=.")
         key = f"{frame.key}:timeout"
         self.write(Record("outcome", key, self.now(), frame.key, "timeout", error.to_json(), status="failed"))
-        error.records.append(key)
+        error.records.add(key)
         frame.doom = frame.doom or error
         frame.interrupt()
 
@@ -118,10 +118,8 @@ class JournalRuntime:
                     raise StrettoError.from_json(outcome.value)
                 return outcome.value
             return await self._do(frame, effect, digest, key, task)
-        except BaseException as error:
-            frame.loose.append(key)
-            if isinstance(error, StrettoError):
-                error.records.append(key)
+        except StrettoError as error:
+            error.records.add(key)
             raise
 
     async def _do(self, frame: Frame, effect: Effect, digest: str, key: str, task: asyncio.Task[Any]) -> Json:
@@ -159,6 +157,8 @@ class JournalRuntime:
                     # With a result that cannot be recorded, the work was done but its outcome stays unknown.
                     if not isinstance(error, NotRecordable):
                         outcome.status, outcome.value = "failed", error.to_json()
+                if outcome.status != "completed":
+                    frame.loosen([key])
                 outcome.time, outcome.usage = self.now(), usage
                 self.write(outcome)
             place = self._place
@@ -183,7 +183,7 @@ class JournalRuntime:
         self.write(record)
 
     async def answer(self, asking: Asking, context: RunContext) -> Answer:
-        begun = self.replay and self.replay.history.unfinished.get(context.key)
+        begun = self.replay and self.replay.history.unfinished.pop(context.key, None)
         question = asking.question(context.key, context.path, begun.time if begun else self.now())
         return await self.desk.answer(asking, question, context.frame)
 
@@ -224,7 +224,7 @@ def shown(result: Result[Any]) -> Json:
 
 
 def recorded_at(error: StrettoError) -> list[str]:
-    return list(dict.fromkeys(key for cause in error.chain() for key in cause.records))
+    return sorted({key for cause in error.chain() for key in cause.records})
 
 
 def _as_error(raised: Exception) -> StrettoError:
