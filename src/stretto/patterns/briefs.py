@@ -1,0 +1,65 @@
+"""What a pattern tells the flow in one of its slots."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..agents.agent import Agent
+from ..agents.prompts import compose
+from ..core import AnyFlow, DefinitionError
+from ..core.functions import Function
+from ..core.signature import Named
+
+Wording = str | Callable[[Mapping[str, Any]], Any]
+"""The instruction that follows the material, or a function from the material to the whole prompt."""
+
+
+@dataclass(frozen=True)
+class Brief:
+    """Material by name, what stays the same first, and what to do with it."""
+
+    material: Mapping[str, Any]
+    wording: Wording
+    subject: str | None = None
+    """The one piece of material that plain code wants, such as a critic's "draft". Without one it gets the prompt."""
+
+    def prompt(self, closing: str = "") -> Any:
+        if isinstance(self.wording, str):
+            return compose(self.material, "\n".join(filter(None, (self.wording, closing))))
+        return self.wording(self.material)
+
+    def to(self, flow: AnyFlow, closing: str = "") -> Any:
+        """The input for `flow`: a prompt if a model may read it, and the subject for plain code.
+
+        A function with several parameters gets material by their names. Any function can ask for `prompt`.
+        """
+        if isinstance(flow, Function) and (len(flow.signature.parameters) > 1 or flow.signature.only == "prompt"):
+            offered = {**self.material, "prompt": self.prompt(closing)}
+            only = flow.signature.only
+            if only and only not in offered:
+                offered[only] = offered[self.subject or "prompt"]
+            for name, parameter in flow.signature.parameters.items():
+                if name not in offered and parameter.default is parameter.empty:
+                    fix = f"Name its parameters from: {', '.join(offered)}."
+                    raise DefinitionError(f'nothing is on offer for the parameter "{name}" of {flow.name}', fix=fix)
+            return Named({name: offered[name] for name in flow.signature.parameters if name in offered})
+        return self.material[self.subject] if self.subject and is_code(flow) else self.prompt(closing)
+
+
+def is_code(flow: AnyFlow) -> bool:
+    """Whether a flow is made of functions and commands alone, so that a prompt would be lost on it."""
+    if isinstance(flow, Function) or getattr(flow, "is_code", False):
+        return True
+    return not isinstance(flow, Agent) and bool(flow.children) and all(map(is_code, flow.children))
+
+
+def roster(flows: Mapping[str, AnyFlow]) -> str:
+    """A line for each flow, with its description or else the start of its instructions."""
+
+    def about(flow: AnyFlow) -> str:
+        instructions = flow.instructions if isinstance(flow, Agent) and isinstance(flow.instructions, str) else ""
+        return " ".join((flow.description or instructions[:200]).split())
+
+    return "\n".join(f"- {name}: {about(flow)}".removesuffix(": ") for name, flow in flows.items())
