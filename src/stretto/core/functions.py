@@ -16,6 +16,7 @@ from .effects import perform
 from .errors import DefinitionError
 from .flow import AnyFlow, Flow, In, Out
 from .frame import here
+from .references import Reference
 from .runtime import Effect, RunContext
 from .signature import Signature
 from .values import Json, hashed
@@ -157,10 +158,12 @@ flow: _Decorator = decorator(FlowFunction)
 step: _Decorator = decorator(Step)
 
 
-def as_flow(candidate: FlowLike, *, idempotent: bool = False) -> AnyFlow:
-    """A flow as it is, and a bare function as a step."""
+def as_flow(candidate: FlowLike | str, *, idempotent: bool = False) -> AnyFlow:
+    """A flow as it is, a bare function as a step, and a name as a reference to a member of a `Team`."""
     if isinstance(candidate, Flow):
         return candidate
+    if isinstance(candidate, str) and candidate:
+        return Reference(name=candidate)
     if isinstance(candidate, type) and issubclass(candidate, Flow):
         raise DefinitionError(f"{candidate.__name__} is a class, not a flow", fix=f"Write {candidate.__name__}(...).")
     if callable(candidate):
@@ -173,7 +176,7 @@ def by_name(flows: Iterable[FlowLike] | Mapping[str, FlowLike]) -> dict[str, Any
     """Flows that are chosen by name, given as a mapping or as a list in which no name comes twice."""
     if isinstance(flows, Mapping):
         return {name: as_flow(member) for name, member in flows.items()}
-    if not isinstance(flows, Iterable):
+    if isinstance(flows, str) or not isinstance(flows, Iterable):
         raise DefinitionError(f"expected several flows, not {flows!r:.60}", fix="Put them in a list.")
     named: dict[str, AnyFlow] = {}
     for member in map(as_flow, flows):
