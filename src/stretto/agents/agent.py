@@ -27,7 +27,7 @@ from .guardrails import as_guardrails, guarded
 from .handoff import Handoff, Screen
 from .inputs import opening
 from .output import Output
-from .tools import Tool, as_tool, can_write
+from .tools import Tool, Toolset, as_tool, can_write, opened
 
 Out = TypeVar("Out", default=str, covariant=True)
 STALL_LIMIT = 3
@@ -116,7 +116,7 @@ class Agent(Flow[Any, Out, AgentResult[Out]]):
 
     @cached_property
     def _specs(self) -> tuple[Any, ...]:
-        return tuple(tool.spec for tool in self._tools.values())
+        return tuple(tool.spec for tool in self._tools.values() if not isinstance(tool, Toolset))
 
     @cached_property
     def _output(self) -> Output | None:
@@ -133,6 +133,9 @@ class Agent(Flow[Any, Out, AgentResult[Out]]):
         return "".join(f"\n\n{order}" for order in orders if order)
 
     async def execute(self, input: Any) -> AgentResult[Out]:
+        if len(self._specs) < len(self.tools):  # some are toolsets
+            async with opened(self._tools.values()) as tools:
+                return await self.replace(tools=tools).execute(input)
         frame = here()
         if self.input_guardrails:
             input = await guarded(input, self.input_guardrails, "input")

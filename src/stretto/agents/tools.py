@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Coroutine, Mapping
-from contextlib import nullcontext
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, overload
@@ -157,6 +157,25 @@ class FlowTool(Tool):
 
     async def use(self, arguments: dict[str, Any]) -> Any:
         return await self.flow(arguments["input"])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Toolset(Tool):
+    """Stands among an agent's tools for some that are known only when it runs, such as an MCP server's."""
+
+    def open(self) -> AbstractAsyncContextManager[Sequence[Tool]]:
+        """The tools, which work until the block ends. This is flow code, so finding them out is an effect."""
+        raise NotImplementedError
+
+
+@asynccontextmanager
+async def opened(tools: Iterable[Tool]) -> AsyncIterator[list[Tool]]:
+    """The tools, with each toolset replaced by those in it."""
+    async with AsyncExitStack() as stack:
+        found: list[Tool] = []
+        for one in tools:
+            found += await stack.enter_async_context(one.open()) if isinstance(one, Toolset) else [one]
+        yield found
 
 
 @overload

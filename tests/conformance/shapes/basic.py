@@ -38,7 +38,7 @@ def in_order_of_arrival(inner, kit):
             seen.append(await child(input))
 
         await asyncio.gather(*map(note, children))
-        return await kit.agent("summary", "done")(seen)
+        return await kit.agent("summary", "done")([seen, await kit.agent("token", kit.unique)(input)])
 
     return arrivals
 
