@@ -67,6 +67,16 @@ async def test_text(model):
     assert reply.usage.input_tokens > reply.usage.cached_tokens and reply.usage.output_tokens > 0
 
 
+async def test_chat_history(model):
+    history = [
+        Message("system", "Be brief."),
+        *FRANCE,
+        Message("assistant", "Paris."),
+        Message("user", "And of Italy?"),
+    ]
+    assert "Rome" in (await model.complete(Request(history, temperature=0, max_tokens=40))).message.text
+
+
 async def test_deltas_add_up_to_the_text(url, wire):
     deltas = []
     request = Request(FRANCE, temperature=0, max_tokens=60, on_delta=lambda _, piece: deltas.append(piece))
@@ -83,8 +93,9 @@ async def test_a_tool_call_and_its_result(model):
     assert second.usage.input_tokens > first.usage.input_tokens + first.usage.output_tokens
 
 
-async def test_a_tool_call_that_is_cut_short_is_truncated(model):
-    assert (await model.complete(Request(PARIS, [WEATHER], temperature=0, max_tokens=22))).finish == "length"
+@pytest.mark.parametrize("limit", [8, 26], ids=["in the name", "in the arguments"])
+async def test_a_tool_call_that_is_cut_short_is_truncated(model, limit):
+    assert (await model.complete(Request(PARIS, [WEATHER], temperature=0, max_tokens=limit))).finish == "length"
 
 
 class Person(BaseModel):

@@ -51,6 +51,11 @@ async def test_an_unfinished_reply_says_why_and_has_its_usage(connect, wire, str
     assert (reply.finish, reply.message.text, reply.usage.total_tokens) == (finish, "I can", 15)
 
 
+async def test_an_anthropic_refusal_without_words_has_its_explanation(connect):
+    body = {"content": [], "stop_reason": "refusal", "stop_details": {"explanation": "Not allowed."}}
+    assert (await connect(Anthropic, Raw(body))[0].complete(HI)).message.text == "Not allowed."
+
+
 async def test_a_content_filter_is_a_refusal(connect):
     model, _ = connect(OpenAIChat, completion(content=None, finish="content_filter"))
     assert (await model.complete(HI)).finish == "refusal"

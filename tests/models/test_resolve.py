@@ -74,6 +74,8 @@ def test_tiers_follow_the_environment(monkeypatch):
     [
         ("ollama", "OLLAMA_HOST", "box", "http://box:11434/v1"),
         ("ollama", "OLLAMA_HOST", "box:99", "http://box:99/v1"),
+        ("ollama", "OLLAMA_HOST", "0.0.0.0", "http://127.0.0.1:11434/v1"),
+        ("ollama", "OLLAMA_HOST", ":99", "http://127.0.0.1:99/v1"),
         ("azure", "AZURE_OPENAI_ENDPOINT", "https://mine.openai.azure.com/", "https://mine.openai.azure.com/openai/v1"),
         ("openai-chat", "OPENAI_BASE_URL", "http://box/v1/ ", "http://box/v1"),
     ],

@@ -176,20 +176,34 @@ async def test_an_endless_error_page_is_cut_off(connect):
     assert "HTML page" in (await failure(model)).message
 
 
-def dripping(server, *first):
+def dripping(server, *first, drop=": still here\n\n"):
     yield from first
     while not server.closing.wait(0.01):
-        yield ": still here\n\n"
+        yield drop
 
 
-async def test_a_reply_that_drips_for_ever_times_out(connect):
-    model, server = connect(OpenAIChat, lambda _: Raw(dripping(server), headers=SSE), timeout=0.2)
-    assert "0.2 s" in (await failure(model)).message
+async def test_a_reply_that_runs_past_the_timeout_is_not_bought_again(connect):
+    word = sse(chunk(content="la ")).body[0]
+    model, server = connect(OpenAIChat, lambda _: Raw(dripping(server, drop=word), headers=SSE), timeout=0.5)
+    assert "0.5 s" in (raised := await failure(model)).message and not raised.retryable
 
 
-async def test_silence_times_out_and_may_be_retried(connect):
-    model, server = connect(OpenAIChat, lambda _: server.closing.wait() and HANG_UP, timeout=0.05)
-    assert "no reply came" in (raised := await failure(model)).message and raised.retryable
+@pytest.mark.parametrize("comments", [False, True])
+async def test_silence_times_out_and_may_be_retried(connect, comments):
+    def silence(_):
+        return Raw(dripping(server), headers=SSE) if comments else server.closing.wait() and HANG_UP
+
+    model, server = connect(OpenAIChat, silence, timeout=0.05)
+    assert "within 0.05 s" in (raised := await failure(model)).message and raised.retryable
+
+
+async def test_a_connection_that_breaks_after_the_finish_reason_loses_nothing(connect):
+    def events():
+        yield from sse(chunk("stop", content="Hi")).body
+        server.closing.wait(10)
+
+    model, server = connect(OpenAIChat, Raw(events(), headers=SSE, cut=True))
+    assert (await model.complete(Request(HI.messages, on_delta=lambda *_: server.closing.set()))).message.text == "Hi"
 
 
 async def test_a_stream_left_open_after_its_end_is_a_reply(connect):
@@ -232,6 +246,18 @@ def test_loops_that_have_ended_leave_nothing_behind(connect):
         asyncio.run(once())
     gc.collect()
     assert not loops
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")  # for the socket, which a closed loop can no longer close
+def test_a_loop_that_was_closed_without_shutting_down_is_let_go(connect):
+    model, _ = connect(OpenAIChat, "ok")
+    loop = asyncio.new_event_loop()
+    loop.run_until_complete(model.complete(HI))
+    loop.close()
+    loop = weakref.ref(loop)
+    asyncio.run(model.complete(HI))
+    gc.collect()
+    assert loop() is None
 
 
 async def test_the_proxy_in_the_environment_is_used_unless_bypassed(serve, monkeypatch):

@@ -129,20 +129,20 @@ def _text(blocks: list[Json]) -> str:
 
 
 class MessagesReader(Reader):
-    _stop: str | None = None
-
     def __init__(self, request: Request, key: str) -> None:
         super().__init__(request, key)
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}
         self._counts: Json = {}
+        self._ending: Json = {}
 
     def whole(self, body: Json) -> None:
         if body.get("error"):
             raise reported(body)
         for index, block in enumerate(body["content"]):
             self._start(index, block)
-        self._stop, self._counts = body.get("stop_reason") or "end_turn", body.get("usage") or {}
+        self._ending = {**body, "stop_reason": body.get("stop_reason") or "end_turn"}
+        self._counts = body.get("usage") or {}
 
     def _start(self, index: int, block: Json) -> None:
         self._blocks[index] = block
@@ -158,7 +158,7 @@ class MessagesReader(Reader):
             case "message_start":
                 self._counts = event["message"].get("usage") or {}
             case "message_delta":
-                self._stop = event["delta"].get("stop_reason") or self._stop
+                self._ending |= {name: value for name, value in event["delta"].items() if value}
                 self._counts |= {name: count for name, count in (event.get("usage") or {}).items() if count}
             case "message_stop":
                 self.done = True
@@ -177,7 +177,7 @@ class MessagesReader(Reader):
             self._blocks[index]["citations"] = [*(self._blocks[index].get("citations") or ()), citation]
 
     def reply(self) -> Reply:
-        self.require_end(self._stop)
+        self.require_end(stop := self._ending.get("stop_reason"))
         arguments = {}
         for (index, field), pieces in self._pieces.items():
             block, joined = self._blocks[index], "".join(pieces)
@@ -196,12 +196,13 @@ class MessagesReader(Reader):
         if any(block["type"] not in ("text", "tool_use") for block in self._blocks.values()):
             message.state = {self.key: list(self._blocks.values())}
         reply = Reply(message, "stop", self._usage())
-        if self._stop in ("max_tokens", "model_context_window_exceeded"):
+        if stop in ("max_tokens", "model_context_window_exceeded"):
             reply.finish = "length"
-        elif self._stop == "refusal":
+        elif stop == "refusal":
             reply.finish = "refusal"
-        elif self._stop in ("pause_turn", "schema_enforcement_failed"):
-            error = broken(f"the reply stopped unfinished ({self._stop})")
+            message.text = text or (self._ending.get("stop_details") or {}).get("explanation") or ""
+        elif stop in ("pause_turn", "schema_enforcement_failed"):
+            error = broken(f"the reply stopped unfinished ({stop})")
             error.usage = reply.usage
             raise error
         return reply

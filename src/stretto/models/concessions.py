@@ -11,7 +11,9 @@ from ..core.errors import ModelError
 from ..core.frame import current
 from .wire import Json
 
-_SCHEMA_COMPLAINT = r"schema|response_format|output_config\.format|text\.format|json_object|grammar|structured output"
+_SCHEMA_COMPLAINT = (
+    r"schema|response_format|output_config(\.format|:)|text\.format|json_object|grammar|structured output"
+)
 _ABOUT_A_TOOL = r"schema for function|tools[.\[]\d"
 _UNSUPPORTED = r"(unsupported|not support|not permitted|deprecated|may only)"
 _FIELD_COMPLAINTS = {

@@ -78,11 +78,11 @@ def endless() -> ModelError:
     return ModelError(f"the reply passed {MAX_REPLY_BYTES >> 20} MB without ending", fix="Set max_tokens.")
 
 
-def timed_out(seconds: float, answering: bool) -> ModelError:
-    """Silence may pass, but a reply that runs on for too long would be paid for again."""
-    if answering:
+def timed_out(seconds: float, heard: float | None) -> ModelError:
+    """Silence may pass, but a reply that was still being written would only be paid for again."""
+    if heard is not None and time.monotonic() - heard < seconds / 2:
         return ModelError(f"the reply had not ended after {seconds:g} s", fix="Set max_tokens, or raise timeout=.")
-    return ModelUnavailable(f"no reply came within {seconds:g} s", fix="Check the server, or raise timeout=.")
+    return ModelUnavailable(f"no whole reply came within {seconds:g} s", fix="Check the server, or raise timeout=.")
 
 
 def _complaint(payload: Any) -> tuple[str, str]:

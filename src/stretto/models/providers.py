@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Literal, NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
@@ -104,6 +105,8 @@ def locate(
 
 
 def _parse(text: str, preset: Provider, source: str) -> SplitResult:
+    if preset.local:  # the same variable often tells the server to listen on every address
+        text = re.sub(r"^(http://)?(0\.0\.0\.0(?![\d.])|(?=:\d))", r"\g<1>127.0.0.1", text)
     bare = preset.local and "://" not in text  # OLLAMA_HOST is usually host or host:port
     try:
         url = urlsplit(f"http://{text}" if bare else text)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import json
+import time
 from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
@@ -61,14 +62,15 @@ class SDKTransport:
                     return reader.whole(answer.to_dict(warnings=False))
                 async with answer:
                     async for event in answer:
+                        reader.heard = time.monotonic()
                         reader.event(event.to_dict(warnings=False))
         except Exception as error:
-            raise self._failure(error, answering=answer is not None) from None
+            raise self._failure(error, reader, answering=answer is not None) from None
 
-    def _failure(self, error: Any, answering: bool) -> Exception:
+    def _failure(self, error: Any, reader: Reader, answering: bool) -> Exception:
         kinds = {kind.__name__ for kind in type(error).__mro__}  # the same in both SDKs, neither of which we import
         if kinds & {"TimeoutError", "APITimeoutError", "TimeoutException"}:
-            return timed_out(self._timeout, answering)
+            return timed_out(self._timeout, reader.heard)
         if "APIStatusError" in kinds and not answering:
             body = error.body if isinstance(error.body, str) else json.dumps(error.body or "")
             return rejected(error.status_code, error.response.headers, body)

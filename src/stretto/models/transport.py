@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import time
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -20,7 +21,7 @@ from .failures import MAX_REPLY_BYTES, broken, endless, rejected, timed_out, uns
 from .sse import EventParser
 from .wire import Json, Reader
 
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 _decode = json.JSONDecoder().decode
 _reused: ContextVar[bool] = ContextVar("reused", default=False)
 _pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]] = {}
@@ -96,7 +97,7 @@ class HTTPTransport:
             raise DefinitionError(
                 f"the request is not JSON: {error}", fix="Put only JSON values in options=."
             ) from None
-        started, response = loop.time(), None
+        started = loop.time()
         try:
             try:
                 response = await session.post(self._url, data=data, **self._settings)
@@ -111,7 +112,7 @@ class HTTPTransport:
                     return await self._receive(fresh, data, response, reader, "stream" in body)
             await self._receive(session, data, response, reader, "stream" in body)
         except (aiohttp.ClientError, OSError) as error:
-            raise self._failure(error, answering=response is not None) from None
+            raise self._failure(error, reader) from None
 
     async def _receive(
         self,
@@ -135,7 +136,7 @@ class HTTPTransport:
         finally:
             response.release()  # closes the connection unless the response was read to its end
 
-    def _failure(self, error: Exception, answering: bool) -> ModelError:
+    def _failure(self, error: Exception, reader: Reader) -> ModelError:
         if isinstance(error, aiohttp.ClientSSLError):
             fix = "Check that the URL should be https. For a private authority, set SSL_CERT_FILE."
             return unsent(ModelError(f"no secure connection: {error}", fix=fix))
@@ -146,7 +147,7 @@ class HTTPTransport:
             reason = error if isinstance(error, aiohttp.ClientConnectorError) else "cannot connect within 10 s"
             return unsent(ModelUnavailable(str(reason), fix="Check the URL, the network, and that the server runs."))
         if isinstance(error, TimeoutError):
-            return timed_out(self._timeout, answering)
+            return timed_out(self._timeout, reader.heard)
         return broken(f"the connection broke off ({type(error).__name__})")
 
 
@@ -185,10 +186,15 @@ async def _read_whole(content: aiohttp.StreamReader, reader: Reader) -> None:
 async def _read_events(content: aiohttp.StreamReader, reader: Reader) -> None:
     parser, size = EventParser(), 0
     while not reader.done:
-        chunk = await content.readany()
+        try:
+            chunk = await content.readany()
+        except aiohttp.ClientPayloadError:
+            return  # the reader knows whether it had the whole reply before the connection broke
         if (size := size + len(chunk)) > MAX_REPLY_BYTES:
             raise endless()
-        for data in parser.feed(chunk):
+        if events := parser.feed(chunk):
+            reader.heard = time.monotonic()
+        for data in events:
             try:
                 event = _decode(data)
             except ValueError:

@@ -22,6 +22,8 @@ class Reader(ABC):
 
     done = False
     """The stream has said that it is over."""
+    heard: float | None = None
+    """When the last event came, by `time.monotonic`."""
 
     def __init__(self, request: Request, key: str) -> None:
         self.prose, self.key = Prose(request.on_delta), key
@@ -100,7 +102,9 @@ def openai_usage(counts: Json | None, prompt: str, completion: str) -> Usage | N
     cache, output = counts.get(f"{prompt}_details") or {}, counts.get(f"{completion}_details") or {}
     cached = cache.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0
     reasoning = output.get("reasoning_tokens") or hidden
-    usage = Usage(*map(int, (read, written + hidden, cached, cache.get("cache_write_tokens") or 0, reasoning)))
+    usage = Usage(
+        int(read), int(written + hidden), int(cached), int(cache.get("cache_write_tokens") or 0), int(reasoning)
+    )
     if isinstance(cost := counts.get("cost"), (int, float)):  # OpenRouter, which leaves out what a user's own key paid
         upstream = counts.get("is_byok") and (counts.get("cost_details") or {}).get("upstream_inference_cost")
         usage.price = float(cost + (upstream or 0))
