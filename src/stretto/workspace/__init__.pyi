@@ -1,0 +1,14 @@
+from .bundle import (
+    AGENTS as AGENTS,
+    DEFAULT_ROLES as DEFAULT_ROLES,
+    FLOWS as FLOWS,
+    bundled_agent as bundled_agent,
+    front_matter as front_matter,
+)
+from .findings import Assessment as Assessment, Finding as Finding, Report as Report
+from .lessons import Lessons as Lessons
+from .place import Workspace as Workspace
+from .project_tests import ProjectTests as ProjectTests
+from .review import Review as Review
+from .tools import TOOLS as TOOLS
+from .worktree import NotIntegrated as NotIntegrated, Worktree as Worktree, WorktreeResult as WorktreeResult

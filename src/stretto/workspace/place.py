@@ -1,0 +1,69 @@
+"""`Workspace`: where a flow's tools work, and what they may do there."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any
+
+from ..core import Flow, FlowLike, In, Out, as_flow, configure, tuning
+from ..patterns.options import Count
+from .git import located
+from .shell import require_bubblewrap
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Workspace(Flow[In, Out]):
+    """Runs a flow with its file tools, shell and commands in a directory. What is not set here is inherited."""
+
+    flow: FlowLike
+    directory: str | os.PathLike[str] = "."
+    """Relative to the enclosing workspace, or else to the process's directory."""
+    _: KW_ONLY
+    allow: bool | Sequence[str] | None = tuning(None)
+    """Shell commands that need no approval, by their first words, as in `["pytest", "git diff"]`. `True` is all."""
+    sandbox: bool | Sequence[str] | None = tuning(None)
+    """Run the shell tool in bubblewrap. A list names further paths that it may read, such as `~/.cargo`."""
+    secret_files: bool | None = tuning(None)
+    """Open untracked files such as `.env` to the tools. What looks like a secret in them is still redacted."""
+    shared_writes: bool | None = tuning(None)
+    """Let writers work here at the same time."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(flow=as_flow(self.flow), directory=str(Path(self.directory).expanduser()))
+        for name in ("allow", "sandbox"):
+            given = getattr(self, name)
+            listed = isinstance(given, list | tuple) and all(isinstance(item, str) and item.strip() for item in given)
+            self._require(listed or isinstance(given, bool | None), f"{name}={given!r:.60}", "Give True or a list.")
+        for command in self.allow if isinstance(self.allow, Sequence) else ():
+            try:
+                shlex.split(command)
+            except ValueError as error:
+                self._require(False, f"allow has {command!r:.60} ({error})", "Write it as in a shell.")
+
+    @property
+    def input_type(self) -> Any:
+        return as_flow(self.flow).input_type
+
+    @property
+    def output_type(self) -> Any:
+        return as_flow(self.flow).output_type
+
+    @property
+    def writes_in(self) -> tuple[str, ...]:
+        inner = () if self.shared_writes else as_flow(self.flow).writes_in
+        return tuple(str(Path(self.directory, directory)) for directory in inner)
+
+    def max_calls(self, count: Count) -> int | None:
+        return count(as_flow(self.flow))
+
+    async def execute(self, input: Any) -> Any:
+        if self.sandbox:
+            require_bubblewrap()
+        options = {name: getattr(self, name) for name in ("allow", "sandbox", "secret_files", "shared_writes")}
+        configure(cwd=str(located(self.directory)), **{name: on for name, on in options.items() if on is not None})
+        return await as_flow(self.flow)(input)

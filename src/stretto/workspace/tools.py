@@ -1,0 +1,215 @@
+"""The tools with which an agent works on files. Their docstrings are what the model is told."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ..agents.tools import FunctionTool
+from ..core import BadInput, warn
+from ..core.processes import Process
+from ..core.secrets import MARKER
+from ..core.text import clip
+from .document import Document
+from .folder import Folder, workspace
+from .shell import argv_for, needs_approval
+
+MAX_CHARS = 30_000
+MAX_LINE = 2_000
+MAX_ENTRIES = 200
+MAX_SECONDS = 1_800
+_MORE = "\n[More was left out. {}]"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WorkspaceTool(FunctionTool):
+    @property
+    def writes_in(self) -> tuple[str, ...]:
+        return (".",) * self.writes
+
+    async def use(self, arguments: dict[str, Any]) -> Any:
+        output: str = await super().use(arguments)
+        # Here rather than in the step, so that a resumed run has the same warnings.
+        if MARKER.search(output):
+            warn("a secret was redacted from its output")
+        if re.search(r"^\[(More was left out|\.\.\. [\d,]+ \w+ left out)", output, re.MULTILINE):
+            warn("its output was cut")
+        return output
+
+
+async def read(path: str, start: Annotated[int, Field(ge=1)] = 1, count: Annotated[int, Field(ge=1)] = 2000) -> str:
+    """Read a text file, with line numbers.
+
+    Args:
+        start: The first line.
+        count: The most lines.
+    """
+    folder = workspace()
+    lines = (await _open(folder, await folder.file(path))).lines
+    if start > len(lines):
+        return f"[The file has {len(lines)} lines.]"
+    wanted = lines[start - 1 : start - 1 + count]
+    shown = _fitting(f"{number}\t{_short(line, MAX_LINE)}" for number, line in enumerate(wanted, start))
+    rest = f"The file has {len(lines)} lines: go on with start={start + len(shown)}."
+    return "\n".join(shown) + _MORE.format(rest) * (len(shown) < len(wanted) or start + count <= len(lines))
+
+
+async def list_(path: str = ".") -> str:
+    """List a directory, with the number of files in each of its directories."""
+    folder = workspace()
+    under = folder.name(path)
+    heads = (name.removeprefix(f"{under}/").partition("/") for name in await folder.names(under))
+    counts = Counter(head + slash for head, slash, _ in heads)
+    return _listing(f"{name} ({count})" if name.endswith("/") else name for name, count in counts.items())
+
+
+async def find(glob: str, path: str = ".") -> str:
+    """Find files by name.
+
+    Args:
+        glob: Such as `*.py`, `src/**/test_*.{js,ts}` or `*billing*`.
+        path: The directory to look in.
+    """
+    return _listing(await _matching(workspace(), path, glob))
+
+
+async def grep(pattern: str, path: str = ".", glob: str = "", ignore_case: bool = False) -> str:
+    """Find lines in files.
+
+    Args:
+        pattern: A regular expression, without lookaround or backreferences.
+        path: The directory or file to look in.
+        glob: Only files with such a name, as in `*.py`.
+    """
+    folder, search = workspace(), _searcher(pattern, ignore_case)
+    names = await _matching(folder, path, glob)
+    contents, unread = await folder.contents(names), []
+
+    def hits() -> Iterator[str]:
+        for name, data in zip(names, contents, strict=True):
+            if data is None:
+                unread.append(name)
+            # Only redacted text is searched, or a match would confirm a guess at a secret.
+            elif (document := Document.decode(data)) and search(document.shown):
+                for number, line in enumerate(document.lines, 1):
+                    if match := search(line):
+                        start = max(len(line.encode()[: match.start()].decode(errors="ignore")) - 150, 0)
+                        yield f"{name}:{number}:{'...' * bool(start)}{_short(line[start:], 300)}"
+
+    found = await asyncio.to_thread(_listing, hits())
+    return found + f"\n[Too large or unreadable, so not searched: {', '.join(unread[:10])}]" * bool(unread)
+
+
+async def edit(path: str, old: str, new: str, all: bool = False) -> str:
+    """Replace a piece of a file.
+
+    Args:
+        old: The exact text to replace, which must occur once.
+        all: Replace every occurrence.
+    """
+    folder = workspace()
+    name = await folder.file(path)
+    folder.write(name, (await _open(folder, name)).edited(old, new, all).encode())
+    return f"Edited {name}."
+
+
+async def write(path: str, content: str) -> str:
+    """Create a text file, or replace all of one."""
+    folder = workspace()
+    name = await folder.file(path)
+    document = await _open(folder, name) if (folder.root / name).exists() else Document()
+    folder.write(name, document.rewritten(content).encode())
+    return f"Wrote {name}."
+
+
+async def shell(command: str, timeout: Annotated[float, Field(gt=0, le=MAX_SECONDS)] = 120) -> str:
+    """Run a shell command in the workspace. Nothing that it starts outlives it.
+
+    Args:
+        timeout: In seconds.
+    """
+    if marker := MARKER.search(command):
+        raise BadInput(f"{marker[0]} stands for a secret, and cannot be used in a command.")
+    ended = await Process(await argv_for(command, workspace()), timeout=timeout).run()
+    outcome = f"Stopped after {timeout:g} seconds" if ended.timed_out else f"Exit code {ended.code}"
+    hint = "To see it, send the output to a file and read that."
+    return f"{outcome}.\n{clip(Document(ended.text).shown, MAX_CHARS, hint)}".rstrip()
+
+
+TOOLS: dict[str, FunctionTool] = {
+    tool.name: tool
+    for tool in (
+        WorkspaceTool(read, idempotent=True),
+        WorkspaceTool(list_, name="list", idempotent=True),
+        WorkspaceTool(find, idempotent=True),
+        WorkspaceTool(grep, idempotent=True),
+        WorkspaceTool(edit, writes=True),
+        WorkspaceTool(write, writes=True),
+        WorkspaceTool(shell, writes=True, needs_approval=needs_approval),
+    )
+}
+
+
+async def _open(folder: Folder, name: str) -> Document:
+    if document := Document.decode(await folder.read(name)):
+        return document
+    raise BadInput(f"{name} is not a text file")
+
+
+async def _matching(folder: Folder, path: str, glob: str) -> list[str]:
+    """The files under `path` whose names end in a way that fits the glob."""
+    names = await folder.names(folder.name(path))
+    signs = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+    def translated(match: re.Match[str]) -> str:
+        if (part := match[0]).startswith("{") and len(part) > 1:
+            return f"(?:{'|'.join(_GLOB.sub(translated, choice) for choice in part[1:-1].split(','))})"
+        if part.startswith("[") and len(part) > 1:  # a set of characters, or a name such as [id].tsx
+            return f"(?:{part.replace('[!', '[^')}|{re.escape(part)})"
+        return signs.get(part) or re.escape(part)
+
+    search = _searcher(f"(?:^|/){_GLOB.sub(translated, glob.removeprefix('./'))}$", True)
+    return [name for name in names if search(name)] if glob else names
+
+
+_GLOB = re.compile(r"\*\*/?|\{[^{}]*\}|\[!?[\w-]+\]|.")
+
+
+def _searcher(pattern: str, ignore_case: bool) -> Callable[[str], Any]:
+    """RE2 takes linear time, so no pattern that a model writes can hang the process."""
+    import re2
+
+    options = re2.Options()
+    options.case_sensitive, options.log_errors = not ignore_case, False
+    try:
+        search = re2.compile(f"(?m){pattern}".encode(), options).search
+    except re2.error as error:
+        raise BadInput(f"the pattern is not valid: {error.args[0].decode(errors='replace')}") from None
+    return lambda text: search(text.encode(errors="replace"))
+
+
+def _short(line: str, limit: int) -> str:
+    return line if len(line) <= limit else f"{line[:limit]} [... {len(line) - limit:,} more characters]"
+
+
+def _fitting(lines: Iterable[str]) -> list[str]:
+    kept, size = [], 0
+    for line in lines:
+        if (size := size + len(line) + 1) > MAX_CHARS:
+            break
+        kept.append(line)
+    return kept
+
+
+def _listing(entries: Iterable[str]) -> str:
+    found = list(islice(entries, MAX_ENTRIES + 1))
+    shown = _fitting(found[:MAX_ENTRIES])
+    text = "\n".join(shown).encode(errors="replace").decode()  # a file's name need not be valid Unicode
+    return text + _MORE.format("Narrow the search.") * (len(shown) < len(found)) or "[Nothing found.]"
