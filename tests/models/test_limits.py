@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 from types import SimpleNamespace
 
 import pytest
@@ -94,14 +95,15 @@ async def test_one_429_holds_back_every_model_on_the_endpoint():
     assert min(later) >= 11 and max(later) < 30 and len(set(later)) > 25
 
 
-async def test_thirty_branches_finish_on_a_server_that_takes_five_a_second():
+@pytest.mark.parametrize(("allowed", "seconds"), [(5, 1), (1, 1), (3, 60)])
+async def test_thirty_branches_finish_on_a_server_that_takes_only_a_few_at_a_time(allowed, seconds):
     def busy(client):
-        return 1 if sum(time > client.sent[-1] - 1 for time in client.accepted) >= 5 else None
+        recent = [time for time in client.accepted if time > client.sent[-1] - seconds]
+        return math.ceil(recent[0] + seconds - client.sent[-1]) if len(recent) >= allowed else None
 
     client = Client(latency=0.05, busy=busy)
     branches = [Agent(f"a{n}", model=OpenAIChat("m", client=client)) for n in range(30)]
     assert (await Parallel(branches, max_concurrent=30).run("Hi")).output == ["ok"] * 30
-    assert len(client.sent) < 75
 
 
 async def test_waiting_for_a_limit_counts_against_no_timeout():

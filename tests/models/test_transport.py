@@ -83,7 +83,7 @@ async def test_an_error_inside_a_successful_response_is_typed(connect, wire, str
         ({"Retry-After": "7"}, 7, True),
         ({"Retry-After": "7", "retry-after-ms": "1500"}, 1.5, True),
         ({"Retry-After": formatdate(0, usegmt=True)}, 0, True),
-        ({"Retry-After": "nan"}, None, True),
+        ({"Retry-After": "nan"}, 0.5, True),
         ({"Retry-After": "3600"}, 3600, False),
         ({"x-should-retry": "false"}, None, False),
     ],
@@ -91,6 +91,11 @@ async def test_an_error_inside_a_successful_response_is_typed(connect, wire, str
 async def test_the_server_says_when_to_retry(connect, headers, wait, retryable):
     raised = await failure(connect(OpenAIChat, error(429, headers=headers))[0])
     assert (raised.retry_after, raised.retryable) == (wait, retryable)
+
+
+async def test_a_wait_that_is_given_only_in_words_is_kept_to(connect):
+    model, _ = connect(OpenAIChat, error(429, "You exceeded your current quota. Please retry in 23.5s."))
+    assert (await failure(model)).retry_after == 23.5
 
 
 async def test_no_secret_or_control_character_reaches_an_error(serve, wire):

@@ -191,10 +191,12 @@ class HTTPModel(ABC):
         reader = self._reader(request, body)
         try:
             await self._transport.send(body, reader)
+            if self._cool_down.refusals:
+                self._cool_down.accepted()
             return reader.reply()
         except RateLimited as error:
             if error.retryable:
-                self._cool_down.begin(0.5 if error.retry_after is None else error.retry_after)
+                error.retry_after = self._cool_down.begin(error.retry_after)
             raise
         except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
             raise ModelError(

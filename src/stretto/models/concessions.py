@@ -53,5 +53,5 @@ class Concessions:
                 body["max_completion_tokens"] = value
             elif field == "temperature" and (frame := current.get()):
                 warning = f"{body['model']} takes no temperature, so it was left out"
-                if not any(text.endswith(warning) for text in frame.warnings):
+                if not any(text.endswith(warning) for text in frame.warnings or ()):
                     frame.warn(warning)

@@ -56,7 +56,7 @@ def rejected(status: int, headers: Mapping[str, str], body: str) -> ModelError:
     error.status = error.details["status"] = status
     if headers.get("x-should-retry") == "false":
         error.retryable = False
-    if error.retryable and (wait := _retry_after(headers)) is not None:
+    if error.retryable and (wait := _retry_after(headers, said)) is not None:
         error.retry_after = wait
         if wait > MAX_RETRY_AFTER:
             error.retryable, error.fix = False, f"Try again in {wait:.0f} s, or use another model."
@@ -122,11 +122,13 @@ def _classify(status: int, said: str, codes: str, message: str) -> ModelError:
     return ModelError(message, fix="Change or remove the setting that the server names.")
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _retry_after(headers: Mapping[str, str], said: str) -> float | None:
     from email.utils import mktime_tz, parsedate_tz
 
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         if re.fullmatch(r"\d+(\.\d+)?", value := headers.get(name, "").strip()):
             return float(value) * unit
+    if hint := re.search(r"(?:retry|try again) in (\d+(?:\.\d+)?)(m?s)\b", said):  # all that Gemini gives
+        return float(hint[1]) / (1000 if hint[2] == "ms" else 1)
     date = parsedate_tz(value)
     return max(0.0, mktime_tz(date) - time.time()) if date and date[0] <= 9999 else None

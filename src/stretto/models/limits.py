@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ..core.frame import queued
 from ..core.limiter import Limiter
@@ -24,28 +25,44 @@ class CoolDown:
     """After a 429 nobody sends until the wait is over.
 
     Then requests leave one by one, at random and shrinking intervals, so that a second 429 stops those still in line
-    before they spend an attempt.
+    before they spend an attempt. Those turned away most often go first, or an unlucky one would run out of attempts.
     """
 
     def __init__(self) -> None:
         self.active = False
+        self.refusals: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # in a row, for each task
         self._until = self._gap = 0.0
-        self._turn = Limiter(1)
+        self._lines: dict[int, Limiter] = {}  # by refusals
+        self._heads: set[int] = set()
 
-    def begin(self, seconds: float) -> None:
+    def begin(self, seconds: float | None) -> float:
+        """Hold everyone back for as long as the server said, or else for a time that doubles. Returns that time."""
+        task = asyncio.current_task()
+        self.refusals[task] = refusals = self.refusals.get(task, 0) + 1
+        if seconds is None:
+            seconds = 0.25 * 2 ** min(refusals, 7)
         self._until = max(self._until, asyncio.get_running_loop().time() + seconds)
-        self._gap = min(seconds, 5) / 10
+        self._gap = min(seconds, 5) / 15
         self.active = True
+        return seconds
+
+    def accepted(self) -> None:
+        self.refusals.pop(asyncio.current_task(), None)
 
     async def wait(self) -> None:
         now = asyncio.get_running_loop().time
-        async with self._turn:
-            with queued():
-                while (left := self._until - now()) > 0:
-                    await asyncio.sleep(left + self._gap * random.random())
+        rank = self.refusals.get(asyncio.current_task(), 0)
+        async with self._lines.setdefault(rank, Limiter(1)):
+            self._heads.add(rank)
+            try:
+                with queued():
+                    while (left := self._until - now()) > 0 or max(self._heads) > rank:
+                        await asyncio.sleep(max(left, 0.001) + self._gap * random.random())
+            finally:
+                self._heads.discard(rank)
             # With nobody held back for a while, there is no crowd left to spread out.
             self.active = self._gap > 0.001 and -left < 20 * self._gap
-            self._gap *= 0.9 * self.active
+            self._gap *= 0.97 * self.active
             self._until = max(self._until, now() + self._gap / 2)
 
 
