@@ -5,8 +5,8 @@ import itertools
 from collections import Counter
 
 import pytest
-
 from conformance.world import World
+
 from stretto import Budget, BudgetExceeded, ModelError, StrettoError
 
 

@@ -3,7 +3,6 @@
 import random
 
 import pytest
-
 from conformance.checks import CHECKS, everywhere
 from conformance.world import SHAPES
 

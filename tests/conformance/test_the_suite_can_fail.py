@@ -3,8 +3,8 @@
 import itertools
 
 import pytest
-
 from conformance import checks
+
 from stretto import StrettoError
 from stretto.core import budget, concurrency, frame
 from stretto.journal import desk, history, replay

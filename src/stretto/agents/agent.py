@@ -2,38 +2,31 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from typing_extensions import TypeVar
 
-from ..core.concurrency import MAX_CONCURRENT, Call, gather
 from ..core.effects import blame, configure
-from ..core.errors import InvalidOutput, LimitExceeded, Stalled, suggest
-from ..core.fingerprint import tuning
-from ..core.flow import AnyFlow, Flow
+from ..core.errors import InvalidOutput, LimitExceeded
+from ..core.fingerprint import outline_of, tuning
+from ..core.flow import Flow
 from ..core.frame import Frame, here
 from ..core.functions import FlowLike, Step
 from ..core.limiter import Limiter, Seat
-from ..core.model import Guarantee, Message, Model, Reply, Request, ToolCall
+from ..core.model import Guarantee, Message, Model, Reply, Request, ToolSpec
 from ..core.result import Result
-from ..core.signature import Named
 from ..core.values import as_text
 from ..models.calling import complete
 from .guardrails import as_guardrails, guarded
 from .handoff import Handoff, Screen
 from .inputs import opening
 from .output import Output
+from .toolcalls import check_progress, use_tools
 from .tools import Tool, Toolset, as_tool, can_write, opened
 
 Out = TypeVar("Out", default=str, covariant=True)
-STALL_LIMIT = 3
-"""How often an agent may get the same results from the same tool calls, with nothing new in between."""
-MAX_TOOL_CALLS = 64
-"""In one turn. Further ones are not run, and the model is told so."""
 EVIDENCE = "Back each claim with evidence, such as a quote or a file and line. Say so where you have none."
 
 
@@ -43,6 +36,16 @@ class AgentResult(Result[Out]):
     """The conversation, without the instructions. Add the user's next message and run the agent on it to chat."""
     guarantee: Guarantee | None = None
     """How a typed output came about. Whichever it was, the output has been validated here."""
+
+
+class _Setup(NamedTuple):
+    """What follows from an agent's fields."""
+
+    tools: dict[str, Tool]
+    specs: tuple[ToolSpec, ...]
+    output: Output | None
+    orders: str
+    writes: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,6 +86,7 @@ class Agent(Flow[Any, Out, AgentResult[Out]]):
     require_evidence: bool = False
     capabilities: Sequence[str] = ()
     _limiter: Limiter | None = field(default=None, compare=False)  # a field, so that copies of the agent share it
+    _setup: _Setup = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -102,144 +106,87 @@ class Agent(Flow[Any, Out, AgentResult[Out]]):
             self._set(instructions=Step(self.instructions, name="instructions", idempotent=True))
         if (self._limiter and self._limiter.size) != self.max_concurrent:
             self._set(_limiter=self.max_concurrent and Limiter(self.max_concurrent))
-        self._require(len(self._tools) == len(self.tools), "two of its tools have one name", "Rename one of them.")
-        # These raise a DefinitionError now, rather than in the middle of a run.
-        _ = self._output, self._specs, self._standing_orders, self._writes, self.outline
+        self._set(_setup=self._prepare(), outline=outline_of(self))  # now, so that no error waits for a run
+
+    def _prepare(self) -> _Setup:
+        tools = {tool.name: tool for tool in map(as_tool, self.tools)}
+        self._require(len(tools) == len(self.tools), "two of its tools have one name", "Rename one of them.")
+        specs = tuple(tool.spec for tool in tools.values() if not isinstance(tool, Toolset))
+        output = None if self.output is str else Output(self.output)
+        contract = self.return_contract and f"Your answer must contain: {self.return_contract}"
+        orders = contract, EVIDENCE if self.require_evidence else "", output and output.instruction
+        writes = any(can_write(tool, unasked=True) for tool in tools.values())
+        return _Setup(tools, specs, output, "".join(f"\n\n{order}" for order in orders if order), writes)
 
     @property
     def output_type(self) -> Any:
         return Any if isinstance(self.output, Mapping) else self.output
 
-    @cached_property
-    def _tools(self) -> dict[str, Tool]:
-        return {tool.name: tool for tool in map(as_tool, self.tools)}
-
-    @cached_property
-    def _specs(self) -> tuple[Any, ...]:
-        return tuple(tool.spec for tool in self._tools.values() if not isinstance(tool, Toolset))
-
-    @cached_property
-    def _output(self) -> Output | None:
-        return None if self.output is str else Output(self.output)
-
-    @cached_property
-    def _writes(self) -> bool:
-        return any(can_write(tool, unasked=True) for tool in self._tools.values())
-
-    @cached_property
-    def _standing_orders(self) -> str:
-        contract = self.return_contract and f"Your answer must contain: {self.return_contract}"
-        orders = contract, EVIDENCE if self.require_evidence else "", self._output and self._output.instruction
-        return "".join(f"\n\n{order}" for order in orders if order)
-
     async def execute(self, input: Any) -> AgentResult[Out]:
-        if len(self._specs) < len(self.tools):  # some are toolsets
-            async with opened(self._tools.values()) as tools:
+        frame, setup = here(), self._setup
+        if len(setup.specs) < len(setup.tools):  # some are toolsets
+            async with opened(setup.tools.values()) as tools:
                 return await self.replace(tools=tools).execute(input)
-        frame = here()
         if self.input_guardrails:
             input = await guarded(input, self.input_guardrails, "input")
         if self.output_guardrails:
             configure(stream=False)  # nothing may be shown before the guardrails have seen it
-        seat = Seat(self._limiter, frame.settings.get("seats", ())) if self._limiter else None
-        if seat:
-            configure(seats=(*frame.settings.get("seats", ()), seat))
+        instructions: Any = self.instructions
+        system = (
+            (instructions if isinstance(instructions, str) else await instructions(input)) + setup.orders
+        ).lstrip()
+        screen = Screen(frame, self.handoff, setup.writes)
+        messages = opening(input, screen)
+        result: AgentResult[Any] = AgentResult(messages=messages)
+        frame.draft, seat, repairs, rounds = result, self._take_seat(frame), 0, dict[object, int]()
         try:
-            return await self._converse(input, frame, seat)
+            for turn in range(1, self.max_steps + 1):
+                reply = await self._ask([Message("system", system), *messages] if system else [*messages], seat)
+                if calls := reply.message.tool_calls:
+                    if turn < self.max_steps:
+                        answers = await use_tools(calls, setup.tools, screen)
+                        messages += reply.message, *answers  # together, so that no call is ever without its result
+                        check_progress(rounds, calls, answers)
+                    continue
+                try:
+                    output = self._read(reply.message.text)
+                except ValueError as problem:
+                    if (repairs := repairs + 1) > self.max_repairs or turn == self.max_steps:
+                        blame()
+                        fix = "Use a stronger model or a simpler output, or raise max_repairs."
+                        raise InvalidOutput(f"the answer is not valid: {problem}", fix=fix) from None
+                    messages += reply.message, Message("user", f"That answer is not valid: {problem}. Answer again.")
+                    continue
+                final = await guarded(output, self.output_guardrails, "output") if self.output_guardrails else output
+                messages.append(reply.message if final is output else Message("assistant", as_text(final)))
+                result.best, result.guarantee = final, reply.guarantee if setup.output else None
+                return result
         finally:
             if seat:
                 seat.leave()
-
-    async def _converse(self, input: Any, frame: Frame, seat: Seat | None) -> AgentResult[Out]:
-        instructions: Any = self.instructions
-        system = (instructions if isinstance(instructions, str) else await instructions(input)) + self._standing_orders
-        preamble = [Message("system", system.lstrip())] if system else []
-        screen = Screen(frame, self.handoff, self._writes)
-        messages = opening(input, screen)
-        result: AgentResult[Any] = AgentResult(messages=messages)
-        frame.draft = result
-        repairs, rounds = 0, dict[object, int]()
-        for turn in range(1, self.max_steps + 1):
-            reply = await self._ask([*preamble, *messages], seat)
-            if calls := reply.message.tool_calls:
-                if turn == self.max_steps:
-                    break
-                answers = await self._use_tools(calls, screen)
-                messages += reply.message, *answers  # together, so that no call is ever without its result
-                _check_progress(rounds, calls, answers)
-                continue
-            try:
-                output = self._read(reply.message.text)
-            except ValueError as problem:
-                if (repairs := repairs + 1) > self.max_repairs or turn == self.max_steps:
-                    blame()
-                    fix = "Use a stronger model or a simpler output, or raise max_repairs."
-                    raise InvalidOutput(f"the answer is not valid: {problem}", fix=fix) from None
-                messages += reply.message, Message("user", f"That answer is not valid: {problem}. Answer again.")
-                continue
-            result.best = await guarded(output, self.output_guardrails, "output") if self.output_guardrails else output
-            messages.append(reply.message if result.best is output else Message("assistant", as_text(result.best)))
-            result.guarantee = reply.guarantee if self._output else None
-            return result
         fix = "Raise max_steps and resume, or narrow the task."
         raise LimitExceeded(f"there is still no answer after max_steps={self.max_steps} turns", fix=fix)
 
-    async def _ask(self, messages: list[Message], seat: Seat | None) -> Reply:
-        schema = self._output.schema if self._output else None
-        request = Request(
-            messages, self._specs, schema, self.temperature, self.max_tokens, self.reasoning, self.options
-        )
-        if seat is None:
-            return await complete(request, self.model, self.fallback)
+    def _take_seat(self, frame: Frame) -> Seat | None:
+        if not self._limiter:
+            return None
+        above = frame.settings.get("seats", ())
+        configure(seats=(*above, seat := Seat(self._limiter, above)))
+        return seat
+
+    def _ask(self, messages: list[Message], seat: Seat | None) -> Awaitable[Reply]:
+        tools, schema = self._setup.specs, self._setup.output.schema if self._setup.output else None
+        request = Request(messages, tools, schema, self.temperature, self.max_tokens, self.reasoning, self.options)
+        return self._ask_seated(request, seat) if seat else complete(request, self.model, self.fallback)
+
+    async def _ask_seated(self, request: Request, seat: Seat) -> Reply:
         async with seat:
             return await complete(request, self.model, self.fallback)
 
     def _read(self, text: str) -> Any:
-        output = self.parse(text) if self.parse else self._output.read(text) if self._output else text
+        output = self.parse(text) if self.parse else self._setup.output.read(text) if self._setup.output else text
         for validate in self.validators:
             if (checked := validate(output)) is False:
                 raise ValueError(f"it fails the check {getattr(validate, '__name__', '')}")
             output = output if checked is None or checked is True else checked
         return output
-
-    async def _use_tools(self, calls: Sequence[ToolCall], screen: Screen) -> list[Message]:
-        plans = [self._plan(call, number) for number, call in enumerate(calls)]
-        valid = [plan for plan in plans if isinstance(plan, Call)]
-        if len(valid) == 1:
-            results = iter([await valid[0].flow.attempt(valid[0].input)])
-        else:
-            limit = 1 if any(can_write(call.flow) for call in valid) else MAX_CONCURRENT
-            results = iter(await gather(valid, max_concurrent=limit, fail_fast=False))
-        reports = [_report(next(results)) if isinstance(plan, Call) else (f"Error: {plan}", True) for plan in plans]
-        texts = screen.tool_results([text for text, _ in reports])
-        return [
-            Message("tool", text, tool_call_id=call.id, is_error=failed)
-            for call, text, (_, failed) in zip(calls, texts, reports, strict=True)
-        ]
-
-    def _plan(self, call: ToolCall, number: int) -> Call | str:
-        """The call to make, or what to tell the model instead."""
-        if number >= MAX_TOOL_CALLS:
-            return f"not run, because a turn may have at most {MAX_TOOL_CALLS} tool calls."
-        tool: AnyFlow | None = self._tools.get(call.name)
-        if tool is None:
-            return f'there is no tool "{call.name}". {suggest(call.name, self._tools)}'
-        try:
-            arguments = json.loads(call.arguments)
-        except (ValueError, RecursionError) as error:
-            return f"the arguments are not JSON ({error})."
-        return Call(tool, Named(arguments)) if isinstance(arguments, dict) else "the arguments must be a JSON object."
-
-
-def _report(result: Result[Any]) -> tuple[str, bool]:
-    return (f"Error: {result.error.message}", True) if result.error else (as_text(result.output), False)
-
-
-def _check_progress(rounds: dict[object, int], calls: Sequence[ToolCall], answers: Sequence[Message]) -> None:
-    exchange = tuple((call.name, call.arguments, answer.text) for call, answer in zip(calls, answers, strict=True))
-    if exchange not in rounds:
-        rounds.update(dict.fromkeys(rounds, 1))
-    rounds[exchange] = rounds.get(exchange, 0) + 1
-    if rounds[exchange] >= STALL_LIMIT:
-        message = f"the model called {calls[0].name} {STALL_LIMIT} times with the same arguments and the same result"
-        raise Stalled(message, fix="Make the tool's result or the instructions say what to do next.")

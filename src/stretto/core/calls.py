@@ -10,9 +10,11 @@ from typing import Any
 from .budget import Ledger
 from .callbacks import call_with
 from .deadline import Deadline
-from .errors import FlowFailed, StrettoError, describe
+from .errors import FlowFailed, LimitExceeded, StrettoError, describe
 from .frame import Frame, current
 from .result import Result, Status
+
+MAX_DEPTH = 64
 
 
 async def run_call(frame: Frame) -> Result[Any]:
@@ -20,7 +22,7 @@ async def run_call(frame: Frame) -> Result[Any]:
     flow, parent = frame.flow, frame.parent
     task = asyncio.current_task()
     assert task
-    if parent and task is not parent.task and not frame.grouped:
+    if parent and task is not parent.task and not frame.on_end:
         parent.host(task)
     frame.task, cancelling = task, task.cancelling()
     result = error = deadline = None
@@ -28,7 +30,9 @@ async def run_call(frame: Frame) -> Result[Any]:
     try:
         try:
             frame.runtime.enter(frame)
-            frame.check_depth()
+            if frame.depth > MAX_DEPTH:
+                fix = "Give the recursion an end, or write it as a loop."
+                raise LimitExceeded(f"flows are nested more than {MAX_DEPTH} deep", fix=fix)
             if flow.budget or frame.budget:
                 _open_budgets(frame)
             if flow.timeout is not None:
@@ -146,11 +150,15 @@ def finish(
     if parent and frame.last_effect:
         parent.last_effect = frame.last_effect
     result.name, result.path, result.run_id = frame.name, frame.path, runtime.run_id
-    result.warnings, result._charges, result._last_effect = frame.warnings, frame.charges, frame.last_effect
+    result.warnings, result._charges, result._last_effect = frame.warnings or (), frame.charges, frame.last_effect
     frame.result, frame.closed = result, True
     if frame.started:
         runtime.leave(frame, result)
-    frame.children, frame.input, frame.shown = [], None, None
+    if frame.on_end:
+        frame.on_end(frame)
+    # Without these, what is left of the call is freed at once rather than by the cycle collector.
+    frame.children.clear()
+    frame.input = frame.shown = frame.on_end = None
     return result
 
 

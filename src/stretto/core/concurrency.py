@@ -36,8 +36,8 @@ class Group:
 
     def __init__(self) -> None:
         self._frames: list[Frame] = []
-        self._tasks: dict[int, asyncio.Task[None]] = {}  # started, and not yet handed over by next()
-        self._ended: OrderedDict[int, None] = OrderedDict()
+        self._waiting: dict[Frame, int] = {}  # started, and not yet handed over by next()
+        self._ended: OrderedDict[Frame, None] = OrderedDict()
         self._recorded: list[tuple[int, int]] = []
         self._changed = asyncio.Event()
 
@@ -50,16 +50,16 @@ class Group:
         if isinstance(error, Exception):  # it was not absorbed, even if a cancellation now overtakes it
             self._frame.loosen(list(self._frame.loose or ()))
         try:
-            await stop(self._tasks.values())
+            await stop(frame.task for frame in self._waiting)
         finally:
             self._frame.runtime.branching(-1)
-            for index in self._tasks:
-                if self._frames[index].result is None:
-                    finish(self._frames[index], "cancelled")
+            for frame in self._waiting:
+                if frame.result is None:  # cancelled before it could start
+                    finish(frame, "cancelled")
 
     def __len__(self) -> int:
         """How many results `next()` has still to give."""
-        return len(self._tasks)
+        return len(self._waiting)
 
     @property
     def results(self) -> list[Result[Any]]:
@@ -69,30 +69,27 @@ class Group:
     def start(self, flow: AnyFlow, input: Any, name: str | None = None, tag: object = None) -> int:
         """Start a call, and return its number in this group."""
         frame, index = self._frame.child(flow, input, name, tag), len(self._frames)
-        frame.grouped = True
         self._frames.append(frame)
+        self._waiting[frame] = index
         if (place := frame.runtime.ended_at(frame)) is not None:
             heapq.heappush(self._recorded, (place, index))
-        self._tasks[index] = asyncio.create_task(self._run(frame, index))
+        frame.on_end, frame.task = self._note_end, asyncio.create_task(run_call(frame))
         return index
 
-    async def _run(self, frame: Frame, index: int) -> None:
-        try:
-            await run_call(frame)
-        finally:
-            self._ended[index] = None
-            self._changed.set()
+    def _note_end(self, frame: Frame) -> None:
+        self._ended[frame] = None
+        self._changed.set()
 
     async def next(self) -> tuple[int, Result[Any]]:
         """The number and result of the next call to end. A failure is returned, unless no pattern may absorb it."""
-        if not self._tasks:
+        if not self._waiting:
             raise IndexError("the group has no call left to wait for")
-        while not (self._recorded[0][1] in self._ended if self._recorded else self._ended):
+        while not (self._frames[self._recorded[0][1]] in self._ended if self._recorded else self._ended):
             self._changed.clear()
             await self._changed.wait()
-        index = heapq.heappop(self._recorded)[1] if self._recorded else next(iter(self._ended))
-        del self._ended[index], self._tasks[index]
-        return index, hand_over(self._frames[index])
+        frame = self._frames[heapq.heappop(self._recorded)[1]] if self._recorded else next(iter(self._ended))
+        del self._ended[frame]
+        return self._waiting.pop(frame), hand_over(frame)
 
 
 async def gather(

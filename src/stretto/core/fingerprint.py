@@ -26,13 +26,13 @@ class Outline(NamedTuple):
 
     name: str
     fingerprint: str
-    children: list[Outline]
+    children: tuple[Outline, ...]
 
 
 def outline_of(flow: Any) -> Outline:
     children: list[Any] = []
     fingerprint = digest([type(flow).__name__, _fields(flow, children)])
-    return Outline(flow.name, fingerprint, [child.outline for child in children])
+    return Outline(flow.name, fingerprint, tuple(child.outline for child in children))
 
 
 def children_of(flow: Any) -> list[Any]:

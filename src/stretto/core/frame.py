@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from .deadline import Deadline
-from .errors import DefinitionError, LimitExceeded, NotRecordable, StrettoError
+from .errors import DefinitionError, NotRecordable, StrettoError
 from .events import Event, Warned
 from .values import Json, digest, hashed, plain
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from .runtime import RunContext, Runtime
     from .usage import Usage
 
-MAX_DEPTH = 64
 DEPTH_VARIABLE = "STRETTO_DEPTH"
 """Carries the depth of nesting into subprocesses."""
 
@@ -31,30 +30,32 @@ performing: ContextVar[RunContext | None] = ContextVar("stretto.effect", default
 class Frame:
     """Internal state of a call. Its key and path are fixed here, when the flow is called, not when it starts."""
 
-    # Most calls never set these, so they start as class attributes.
+    __slots__ = (
+        "__weakref__", "_counts", "asking", "budget", "charges", "children", "closed", "deadlines", "depth", "digest",
+        "doom", "draft", "edit", "ended_before", "flow", "guests", "input", "inside", "interrupts", "key",
+        "last_effect", "ledgers", "listeners", "loose", "name", "on_end", "parent", "path", "result", "runtime",
+        "settings", "shown", "started", "task", "warnings",
+    )  # fmt: skip
     task: asyncio.Task[Any]
-    started = 0.0
-    budget: Budget | None = None  # given at the call, on top of the flow's own
-    result: Result[Any] | None = None
-    draft: Result[Any] | None = None
-    edit: Result[Any] | None = None  # a fork's replacement for the output
-    doom: StrettoError | None = None  # the call fails with this, whatever its code does next
-    closed = ended_before = grouped = asking = False
-    interrupts = 0
-    last_effect = ""
-    loose: dict[str, bool] | None = None
-    """The records of failures that nothing has been built on, which a resume tries again if the run ends here.
-
-    `False` marks one that this call's code was handed and may yet absorb. It counts only if the call fails.
-    """
-    warnings: tuple[str, ...] | list[str] = ()
-    guests: dict[asyncio.Task[Any], None] | None = None  # tasks that the flow's own code started
 
     def __init__(self, runtime: Runtime, parent: Frame | None, flow: AnyFlow, input: Any, name: str) -> None:
         self.runtime, self.parent, self.flow, self.input, self.name = runtime, parent, flow, input, name
+        self.started, self.interrupts, self.last_effect = 0.0, 0, ""
+        self.closed = self.ended_before = self.asking = False
         self.children: list[Frame] = []
         self.charges: list[Usage] = []
-        self._counts: dict[object, int] = {}
+        self.warnings: list[str] | None = None
+        self.budget: Budget | None = None  # given at the call, on top of the flow's own
+        self.result: Result[Any] | None = None
+        self.draft: Result[Any] | None = None
+        self.edit: Result[Any] | None = None  # a fork's replacement for the output
+        self.doom: StrettoError | None = None  # the call fails with this, whatever its code does next
+        self.on_end: Callable[[Frame], None] | None = None  # set by the Group that gave it a task
+        self.guests: dict[asyncio.Task[Any], None] | None = None  # tasks that the flow's own code started
+        # The records of failures that nothing has been built on, which a resume tries again if the run ends here.
+        # False marks one that this call's code was handed and may yet absorb: it counts only if the call fails.
+        self.loose: dict[str, bool] | None = None
+        self._counts: dict[str, int] = {}
         if parent is None:
             self.path, self.depth, self.inside = name, 0, False
             self.settings: Mapping[str, Any] = {}
@@ -83,7 +84,7 @@ class Frame:
         self.children.append(frame)
         return frame
 
-    def count(self, what: object) -> int:
+    def count(self, what: str) -> int:
         """How often `what` came up in this call before."""
         seen = self._counts.get(what, 0)
         self._counts[what] = seen + 1
@@ -92,7 +93,7 @@ class Frame:
     def key_for(self, name: str, digest: str) -> str:
         """The key of a call or effect made here. Making one builds on every failure so far."""
         self.loose = None
-        return hashed(self.key, name, digest, str(self.count((name, digest))))
+        return hashed(self.key, call := f"{name}/{digest}", str(self.count(call)))
 
     def loosen(self, keys: Iterable[str], certain: bool = True) -> None:
         if self.loose is None:
@@ -108,11 +109,6 @@ class Frame:
             yield frame
             frame = frame.parent
 
-    def check_depth(self) -> None:
-        if self.depth > MAX_DEPTH:
-            fix = "Give the recursion an end, or write it as a loop."
-            raise LimitExceeded(f"flows are nested more than {MAX_DEPTH} deep", fix=fix)
-
     def host(self, task: asyncio.Task[Any]) -> None:
         """Adopt a task that this flow's code started, so that it cannot outlive the call."""
         if self.guests is None:
@@ -127,8 +123,10 @@ class Frame:
             self.task.cancel()
 
     def charge(self, usage: Usage) -> None:
-        for frame in self.lineage():
+        frame: Frame | None = self
+        while frame:
             frame.charges.append(usage)
+            frame = frame.parent
         for ledger in self.ledgers:
             ledger.spend(usage)
 
@@ -144,15 +142,13 @@ class Frame:
 
     def note(self, name: str, data: Json) -> bool:
         """Record an event, and say whether it is new rather than replayed."""
-        shown = digest(data)
-        return self.runtime.note(
-            self, hashed(self.key, name, shown, str(self.count((name, shown, "event")))), name, data
-        )
+        event = f"/{name}/{digest(data)}"
+        return self.runtime.note(self, hashed(self.key, event, str(self.count(event))), name, data)
 
     def warn(self, text: str) -> None:
         located = f"{self.path}: {text}"
         for frame in self.lineage():
-            if not isinstance(frame.warnings, list):
+            if frame.warnings is None:
                 frame.warnings = []
             frame.warnings.append(located)
         if self.note("warning", {"text": text}):

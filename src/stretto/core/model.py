@@ -77,9 +77,12 @@ class Message:
             data["files"] = [dict(vars(file)) for file in self.files]
         if self.tool_calls:
             data["tool_calls"] = [{"name": c.name, "arguments": c.arguments, "id": c.id} for c in self.tool_calls]
-        for name in ("tool_call_id", "is_error", "reasoning", "state"):
-            if value := getattr(self, name):
-                data[name] = value
+        if self.tool_call_id or self.is_error:
+            data["tool_call_id"], data["is_error"] = self.tool_call_id, self.is_error
+        if self.reasoning:
+            data["reasoning"] = self.reasoning
+        if self.state:
+            data["state"] = self.state
         return data
 
     @classmethod

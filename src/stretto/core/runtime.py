@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Protocol
 
@@ -99,7 +100,7 @@ class Runtime(Protocol):
 
     def leave(self, frame: Frame, result: Result[Any]) -> None: ...
 
-    async def perform(self, frame: Frame, effect: Effect, digest: str, key: str) -> Json:
+    def perform(self, frame: Frame, effect: Effect, digest: str, key: str) -> Coroutine[Any, Any, Json]:
         """The effect's outcome: the recorded one if there is one, otherwise a new one, recorded before it is used."""
 
     async def answer(self, asking: Asking, context: RunContext) -> Answer: ...

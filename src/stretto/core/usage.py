@@ -62,6 +62,11 @@ class Usage:
             self.price = _listed_price(self, self.price)
         return 0.0 if self.price is None and not self.total_tokens else self.price
 
+    def one_call(self) -> Usage:
+        """A copy that counts as one call, of what a model reported."""
+        tokens = self.input_tokens, self.output_tokens, self.cached_tokens, self.cache_write_tokens
+        return Usage(*tokens, self.reasoning_tokens, 1, self.estimated, self.price)
+
     def priced(self, price: Price | str | None) -> Usage:
         """Apply a model's price to one request's usage, unless the provider already said what it cost."""
         if self.price is None:

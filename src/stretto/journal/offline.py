@@ -108,10 +108,10 @@ class _Offline(JournalRuntime):
         await self.turnstile.wait(float("inf"))  # a loser that was cancelled before it got this far is so again
         raise _mismatch(frame, effect, recorded)
 
-    async def _do(self, frame: Frame, effect: Effect, digest: str, key: str, task: Any) -> Json:
+    async def do(self, frame: Frame, effect: Effect, digest: str, key: str) -> Json:
         if key not in self._open:
             raise _mismatch(frame, effect, [])
-        return await super()._do(frame, effect, digest, key, task)
+        return await super().do(frame, effect, digest, key)
 
 
 def _mismatch(frame: Frame, effect: Effect, recorded: Sequence[Record]) -> ReplayMismatch:

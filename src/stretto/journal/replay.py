@@ -13,7 +13,7 @@ from ..core.questions import Answer, Asking, Kind
 from ..core.result import Result
 from ..core.runtime import Effect
 from ..core.store import Record
-from ..core.values import codec, hashed, plain
+from ..core.values import Json, codec, hashed, plain
 from .history import History
 
 if TYPE_CHECKING:
@@ -65,8 +65,7 @@ class Replay:
                 frame.edit = Result(codec(frame.flow.output_type).coerce(plain(edit.value)))
         if timeout := history.outcomes.pop(f"{key}:timeout", None):
             place, outcome = timeout
-            frame.doom = StrettoError.from_json(outcome.value)
-            frame.doom.records.add(outcome.key)
+            frame.doom = _recorded_error(outcome)
             self.runtime.turnstile.wait(place).add_done_callback(lambda _: frame.interrupt())
         ended = self.ended_at(frame) is not None or bool(frame.parent and frame.parent.ended_before)
         frame.ended_before = ended and not self.lenient
@@ -85,7 +84,15 @@ class Replay:
 
     # Effects
 
-    async def recall(self, frame: Frame, effect: Effect, digest: str, key: str) -> Record | None:
+    async def perform(self, frame: Frame, effect: Effect, digest: str, key: str) -> Json:
+        self.runtime.admit(frame)
+        if not (outcome := await self._recall(frame, effect, digest, key)):
+            return await self.runtime.do(frame, effect, digest, key)
+        if outcome.status == "failed":
+            raise _recorded_error(outcome)
+        return outcome.value
+
+    async def _recall(self, frame: Frame, effect: Effect, digest: str, key: str) -> Record | None:
         """The effect's outcome, or `None` when it is time to do it."""
         history, changes = self.history, "changes" in self.history.modes
         if changes and key not in history.outcomes and key not in history.unfinished:
@@ -158,3 +165,9 @@ class Replay:
         self.runtime.begin(frame, effect, digest, key)
         self.runtime.write(outcome)
         return outcome
+
+
+def _recorded_error(outcome: Record) -> StrettoError:
+    error = StrettoError.from_json(outcome.value)
+    error.records.add(outcome.key)
+    return error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Awaitable, Coroutine
 from typing import Any
 
 from ..core.budget import reserve
@@ -44,8 +45,8 @@ class JournalRuntime:
 
     now = staticmethod(time.time)
 
-    async def execute(self, effect: Effect, context: RunContext) -> Json:
-        return await effect.perform(context)
+    def execute(self, effect: Effect, context: RunContext) -> Awaitable[Json]:
+        return effect.perform(context)
 
     @property
     def nonce(self) -> str:
@@ -104,25 +105,23 @@ class JournalRuntime:
 
     # Effects
 
-    async def perform(self, frame: Frame, effect: Effect, digest: str, key: str) -> Json:
+    def perform(self, frame: Frame, effect: Effect, digest: str, key: str) -> Coroutine[Any, Any, Json]:
+        frame.last_effect = key
+        return self.replay.perform(frame, effect, digest, key) if self.replay else self.do(frame, effect, digest, key)
+
+    def admit(self, frame: Frame) -> asyncio.Task[Any]:
+        """The task that is making an effect."""
         if self.paused:
             raise asyncio.CancelledError
         task = asyncio.current_task()
         assert task
         if task is not frame.task:
             frame.host(task)
-        frame.last_effect = key
-        try:
-            if self.replay and (outcome := await self.replay.recall(frame, effect, digest, key)):
-                if outcome.status == "failed":
-                    raise StrettoError.from_json(outcome.value)
-                return outcome.value
-            return await self._do(frame, effect, digest, key, task)
-        except StrettoError as error:
-            error.records.add(key)
-            raise
+        return task
 
-    async def _do(self, frame: Frame, effect: Effect, digest: str, key: str, task: asyncio.Task[Any]) -> Json:
+    async def do(self, frame: Frame, effect: Effect, digest: str, key: str) -> Json:
+        """Reserve, record the start, do the work, charge, record the outcome, and only then give it."""
+        task = self.admit(frame)
         context, cancelling = RunContext(frame, key), task.cancelling()
         # Until the request is under way, being cut off is as if it had never been made.
         outcome = Record("outcome", key, 0.0, frame.key, "reservation", status="skipped")
@@ -154,6 +153,7 @@ class JournalRuntime:
                         error = reservation.shrunk_by.exceeded()
                 if error:
                     error.path = error.path or frame.path
+                    error.records.add(key)
                     # With a result that cannot be recorded, the work was done but its outcome stays unknown.
                     if not isinstance(error, NotRecordable):
                         outcome.status, outcome.value = "failed", error.to_json()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -32,9 +33,9 @@ async def complete(request: Request, model: Model | str | None = None, fallback:
 
     A model with a `respond(request)` method is not an effect: that method runs as flow code, and may call flows.
     """
-    failures: list[StrettoError] = []
-    for number, chosen in enumerate((model, *fallback)):
-        if number:
+    failures: tuple[StrettoError, ...] = ()
+    for chosen in (model, *fallback):
+        if failures:
             warn(f"fell back to {name_of(chosen)}: {failures[-1].message}")
         effective = chosen or here().settings.get("model")
         attempt, error = 0, None
@@ -50,8 +51,7 @@ async def complete(request: Request, model: Model | str | None = None, fallback:
             except (Refused, Truncated):
                 raise
             except ModelError as failure:
-                attempt, error = attempt + 1, failure
-                failures.append(failure)
+                attempt, error, failures = attempt + 1, failure, (*failures, failure)
                 if respond:  # it has done its own retrying
                     break
     failures[-1].causes = [*failures[-1].causes, *failures[:-1]]
@@ -66,39 +66,38 @@ class ModelCall(Effect):
     """One attempt at one request."""
 
     kind = "model"
+    _streamed = 0
 
     def __init__(
         self, request: Request, model: Model | str | None, named: str, attempt: int = 0, after: ModelError | None = None
     ) -> None:
         self.request, self.spec, self.attempt = request, model, attempt
         self.retry_after = after.retry_after if after else None
-        self._named = named  # empty for the run's model, which a resumed run may replace
         self._model: Model | None = None
         self._estimate: Usage | None = None
-        # The journal has the earlier turns already, so only what follows the model's last one is shown.
-        messages = request.messages
-        start = len(messages)
-        while start and messages[start - 1].role != "assistant":
-            start -= 1
-        self.input = {"messages": [message.to_json() for message in messages[start:]]}
-        if request.tools:
-            self.input["tools"] = [tool.name for tool in request.tools]
-        for name in ("schema", "temperature", "reasoning"):
-            if (value := getattr(request, name)) is not None:
-                self.input[name] = value
-        texts: list[str] = []
-        self._texts = texts
-        for message in messages:
+        # `named` is empty for the run's model, which a resumed run may replace. The output limit is left out too, so
+        # that a budget's shrinking it changes no key.
+        texts, files, start = [named], list[str](), 0
+        for place, message in enumerate(request.messages):
             texts += message.role, message.text
-            if message.tool_calls:
+            if message.role == "assistant":
+                start = place + 1
                 texts += [call.name + call.arguments for call in message.tool_calls]
+            elif message.files:
+                files += [file.data for file in message.files]
+        settings: dict[str, Json] = {}
+        if request.tools or request.schema or request.temperature is not None or request.reasoning or request.options:
+            given = {name: getattr(request, name) for name in ("schema", "temperature", "reasoning")}
+            settings = {name: value for name, value in given.items() if value is not None}
+            settings |= {"tools": [tool.name for tool in request.tools]} if request.tools else {}
+            files.append(digest([settings, plain(request.options)]))
+        self._text = "\0".join(texts)
+        self._digest = hashed(self._text, *files)
+        # The journal has the earlier turns already, so only what follows the model's last one is shown.
+        self.input = {"messages": list(map(Message.to_json, request.messages[start:])), **settings}
 
     def digest(self) -> str:
-        # The output limit is left out, so that a budget's shrinking it changes no key.
-        extras = [file.data for message in self.request.messages for file in message.files]
-        if len(self.input) > 1 or self.request.options:
-            extras.append(digest([self.input | {"messages": None}, plain(self.request.options)]))
-        return hashed(self._named, *self._texts, *extras)
+        return self._digest
 
     @property
     def model(self) -> Model:
@@ -120,13 +119,13 @@ class ModelCall(Effect):
     @property
     def estimate(self) -> Usage:  # type: ignore[override]
         if self._estimate is None:
-            usage = Usage(self._tokens(sum(map(len, self._texts)), 4), calls=1, estimated=True)
+            usage = Usage(self._tokens(len(self._text), 4), calls=1, estimated=True)
             self._estimate = usage.priced(getattr(self.model, "price", None))
         return self._estimate
 
     def quote(self) -> Quote:
         # Ordinary text has about four bytes to a token; digits, code and other scripts come down to about two.
-        size = sum(len(text.encode("utf-8", "surrogatepass")) for text in self._texts)
+        size = len(self._text.encode("utf-8", "surrogatepass"))
         return Quote(
             name_of(self.model), self._tokens(size, 2), self.request.max_tokens, getattr(self.model, "price", None)
         )
@@ -137,15 +136,14 @@ class ModelCall(Effect):
         return usage.priced(getattr(self.model, "price", None))
 
     def _reported(self, usage: Usage) -> Usage:
-        return replace(usage, calls=1).priced(getattr(self.model, "price", None))
+        return usage.one_call().priced(getattr(self.model, "price", None))
 
     async def perform(self, context: RunContext) -> Json:
         request, model, frame = self.request, self.model, context.frame
         if self.attempt:
             await self._back_off(context)
-        streamed = [0]
         if frame.listeners and frame.settings.get("stream", True):
-            request = replace(request, on_delta=partial(_on_delta, context, streamed))
+            request = replace(request, on_delta=partial(self._on_delta, context))
         if context.max_tokens:
             request = replace(request, max_tokens=context.max_tokens)
         try:
@@ -160,13 +158,15 @@ class ModelCall(Effect):
         except Exception as error:
             raise ModelError(f"{name_of(model)} raised {describe(error)}") from error
         finally:
-            if streamed[0] and not context.usage:
-                context.usage = self._estimated(streamed[0], request.max_tokens)
+            if self._streamed and not context.usage:
+                context.usage = self._estimated(self._streamed, request.max_tokens)
         message = reply.message
         if reply.usage:
             context.usage = self._reported(reply.usage)
         else:
-            size = len(message.text) + len(message.reasoning) + sum(len(c.arguments) for c in message.tool_calls)
+            size = len(message.text) + len(message.reasoning)
+            for call in message.tool_calls:
+                size += len(call.arguments)
             context.usage = self._estimated(size, request.max_tokens)
         if reply.finish == "length":
             limit = f"max_tokens={request.max_tokens}" if request.max_tokens else "the model's own token limit"
@@ -186,15 +186,12 @@ class ModelCall(Effect):
             await asyncio.sleep(min(0.25 * 2**self.attempt, 30) * uniform(0.5, 1))
             context.waiting = False
 
-
-def _on_delta(context: RunContext, streamed: list[int], kind: Literal["text", "reasoning"], text: str) -> None:
-    streamed[0] += len(text)
-    context.frame.send(Delta(text, kind))
+    def _on_delta(self, context: RunContext, kind: Literal["text", "reasoning"], text: str) -> None:
+        self._streamed += len(text)
+        context.frame.send(Delta(text, kind))
 
 
 def _resolve(spec: Any) -> Model:
-    import os
-
     from .resolve import resolve
 
     if spec := spec or os.environ.get("STRETTO_MODEL"):

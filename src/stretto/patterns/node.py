@@ -11,7 +11,7 @@ from ..core import AnyFlow, DefinitionError, FlowLike, Result, as_flow, tuning
 from .templates import condition, template
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Context:
     """What a node's callbacks, templates and conditions can see."""
 
