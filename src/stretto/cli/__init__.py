@@ -1,0 +1,66 @@
+"""The `stretto` command. Each subcommand is the function, or the `Typer` group, named after its module."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from collections.abc import Collection, Sequence
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+COMMANDS = {
+    "run": "Run a flow.",
+    "resume": "Continue a run, and answer its questions.",
+}
+EPILOG = "Exit status: 0 done, 1 failed, 2 bad usage or definition, 3 paused, 4 done but not verified."
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line, and end with `SystemExit`."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    completing = os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")
+    try:
+        _app(completing.split()[1:2] + [word for word in arguments if word in COMMANDS][:1])(arguments, "stretto")
+    except Exception as error:
+        from .errors import give_up
+
+        sys.exit(give_up(error, as_json="--json" in arguments))
+
+
+def _app(wanted: Collection[str]) -> typer.Typer:
+    """Only the wanted commands are imported, so that none pays for the libraries of another."""
+    app = typer.Typer(
+        help="Make LLM agents work together.",
+        epilog=EPILOG,
+        callback=_options,
+        no_args_is_help=True,
+        rich_markup_mode=None,  # rich would triple the time that --help takes
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    for name, summary in COMMANDS.items():
+        command = getattr(import_module(f".{name}", __name__), name) if name in wanted else lambda: None
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, short_help=summary)
+        else:
+            app.command(name, short_help=summary)(command)
+    return app
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("stretto", version("stretto"))
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version and exit.")] = False,
+) -> None:
+    pass

@@ -1,0 +1,80 @@
+"""The flow that a command is about: loading it, and finding it again from a stored run."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import typer
+
+from .. import definitions
+from ..core.flow import AnyFlow, Flow
+from ..core.store import RunInfo
+from ..core.values import Json
+from .errors import UsageError
+from .output import say
+
+Moment = Literal["start", "answer", "both"]
+
+
+def interactive() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def load_flow(target: str, *, headless: bool = False) -> AnyFlow:
+    """On a terminal, this asks about whatever the definition needs to be trusted with."""
+    with redirect_stdout(sys.stderr):
+        return definitions.load(target, trusted=_ask_to_trust if interactive() and not headless else ())
+
+
+def _ask_to_trust(need: definitions.Need) -> bool:
+    say(str(need), "yellow")
+    return typer.confirm("Trust it, from now on?", err=True) and bool(definitions.trust(need))
+
+
+def origin(target: str) -> dict[str, Json]:
+    """The metadata from which `resume` finds a run's flow, and the folder that its tools work in."""
+    file, name = definitions.split_target(target)
+    return {"target": f"{file.resolve()}:{name}" if file else name, "cwd": os.getcwd()}  # noqa: PTH109
+
+
+def flow_of(info: RunInfo, target: str | None = None, *, headless: bool = False) -> AnyFlow:
+    """The flow of a stored run, or `target` in its place. This moves to the folder that the run began in."""
+    metadata = {**info.metadata, **({"target": origin(target)["target"]} if target else {})}
+    if "target" not in metadata:
+        message = f"run {info.id} does not say which file its flow is in"
+        raise UsageError(message, fix="Name it with --flow FILE:NAME.")
+    with suppress(KeyError, OSError):  # the run may have come from another machine
+        os.chdir(metadata["cwd"])
+    return dressed(load_flow(metadata["target"], headless=headless), metadata)
+
+
+def dressed(flow: AnyFlow, metadata: Mapping[str, Json]) -> AnyFlow:
+    """The flow with what the options of `run` put around it."""
+    if confirm := metadata.get("confirm"):
+        flow = Confirmed(flow, confirm, name="confirm")
+    return flow
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Confirmed(Flow[Any, Any]):
+    """Asks a person before a flow starts, or before its answer is released."""
+
+    flow: AnyFlow
+    moment: Moment
+
+    @property
+    def input_type(self) -> Any:
+        return self.flow.input_type
+
+    async def execute(self, input: Any) -> Any:
+        from ..patterns.approval import Approval
+
+        if self.moment != "answer":
+            input = await Approval(f"Start {self.flow.name}?", name="start")(input)
+        output = await self.flow(input)
+        return output if self.moment == "start" else await Approval("Release this answer?", name="answer")(output)

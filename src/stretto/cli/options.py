@@ -1,0 +1,64 @@
+"""The arguments and options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..core.budget import Budget
+from ..core.errors import StrettoError
+from ..journal.sqlite import SQLiteStore
+
+DEFAULT_STORE = Path(".stretto", "runs.db")
+
+
+def _run_ids(context: typer.Context, incomplete: str) -> list[str]:
+    with suppress(StrettoError):
+        runs = SQLiteStore(context.params.get("store") or DEFAULT_STORE).runs(limit=200)
+        return [info.id for info in runs if info.id.startswith(incomplete)]
+    return []
+
+
+Target = Annotated[
+    str, typer.Argument(metavar="FILE[:NAME]", help="A .py, .yaml or .json file, and a flow in it (by default, main).")
+]
+OtherTarget = Annotated[
+    str | None, typer.Option("--flow", metavar="FILE[:NAME]", help="The run's flow, if it is not where it was.")
+]
+RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.", autocompletion=_run_ids)]
+NewRunId = Annotated[
+    str | None, typer.Option("--run-id", metavar="ID", help="Name the run. If it exists, it is continued.")
+]
+Store = Annotated[Path, typer.Option("--store", envvar="STRETTO_STORE", metavar="FILE", help="Where runs are kept.")]
+Model = Annotated[
+    str | None,
+    typer.Option("--model", "-m", metavar="MODEL", help="For agents that name none, such as openai:gpt-5-mini."),
+]
+MaxUsd = Annotated[float | None, typer.Option("--max-usd", min=0, metavar="DOLLARS", help="The most to spend.")]
+MaxTokens = Annotated[int | None, typer.Option("--max-tokens", min=0, metavar="N", help="The most tokens to use.")]
+MaxCalls = Annotated[int | None, typer.Option("--max-calls", min=0, metavar="N", help="The most model calls to make.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
+Headless = Annotated[bool, typer.Option("--headless", help="Pause at a question instead of asking it here.")]
+
+
+def budget_of(
+    usd: float | None, tokens: int | None, calls: int | None, recorded: Mapping[str, Any] | None = None
+) -> Budget | None:
+    """The limits that were given, on top of those that a run has already."""
+    given = Budget(usd=usd, tokens=tokens, calls=calls).limits
+    limits: dict[str, Any] = {**(recorded or {}), **given}
+    return Budget(**limits) if limits else None
+
+
+def writable(store: Path) -> SQLiteStore:
+    """The store, ready for a run. Its default folder ignores itself in git, since a journal holds prompts."""
+    folder = store.expanduser().parent
+    if folder.name == DEFAULT_STORE.parent.name and not (ignore := folder / ".gitignore").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        ignore.write_text("*\n", "utf-8")
+    return SQLiteStore(store)

@@ -1,0 +1,181 @@
+"""A run's events as progress on stderr: a live tree on a terminal, and plain lines elsewhere."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, field
+from itertools import islice
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from ..core.events import Asked, Delta, Emitted, Event, Finished, Started, Warned
+from .output import MARKS, count, one_line, say, seconds
+
+SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+BREADTHS = (12, 6, 3, 1)
+"""How many children of a step to show. The first with which the tree fits the screen is used."""
+
+
+def progress(*, quiet: bool) -> Progress:
+    if quiet:
+        return Progress()
+    console = Console(stderr=True)
+    return Tree(console) if sys.stderr.isatty() and console.is_interactive else Lines()
+
+
+class Progress:
+    """Shows only warnings."""
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, Warned):
+            say(f"Warning: {one_line(event.path, 200)}: {one_line(event.text, 1000)}", "yellow")
+
+    def refresh(self) -> None:
+        pass
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        with redirect_stdout(sys.stderr):  # what a flow prints is no part of its answer
+            yield
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """Leave the screen to a question."""
+        yield
+
+
+class Lines(Progress):
+    def add(self, event: Event) -> None:
+        match event:
+            case Started(kind="Agent"):
+                say(f"started    {one_line(event.path, 200)}")
+            case Finished() if "/" in event.path:
+                figures = _figures(event.duration, event.usage.total_tokens).strip()
+                say(f"{event.status:10} {one_line(event.path, 200)}  {figures}")
+            case Emitted():
+                say(f"{one_line(event.name):10} {one_line(event.path, 200)}  {one_line(event.data, 160)}")
+            case _:
+                super().add(event)
+
+
+@dataclass(eq=False)
+class Step:
+    """Keeps only the children that it might show, so drawing costs the same however long the run is."""
+
+    name: str
+    started: float
+    parent: Step | None
+    status: str = "unfinished"
+    duration: float | None = None
+    tokens: int = 0
+    note: str = ""
+    running: dict[Step, None] = field(default_factory=dict)
+    ended: deque[Step] = field(default_factory=lambda: deque(maxlen=BREADTHS[0]))
+    statuses: Counter[str] = field(default_factory=Counter)
+
+    def finish(self, event: Finished) -> None:
+        self.status, self.duration = event.status, event.duration
+        self.note = event.error["message"] if event.error and not self.statuses["failed"] else ""
+        more, step = event.usage.total_tokens - self.tokens, self
+        self.tokens += more
+        while step.parent:
+            step = step.parent
+            step.tokens += more
+        if self.parent:
+            del self.parent.running[self]
+            self.parent.ended.append(self)
+            self.parent.statuses[self.status] += 1
+
+    def rows(self, breadth: int, depth: int = 0) -> Iterator[Text]:
+        yield self._row(depth)
+        if depth and self.duration is not None and breadth < BREADTHS[0]:
+            return
+        children = list(islice([*islice(self.running, breadth), *reversed(self.ended)], breadth))
+        if len(children) < (total := len(self.running) + self.statuses.total()):
+            counts = self.statuses + Counter(running=len(self.running))
+            summary = ", ".join(f"{number:,} {status}" for status, number in counts.items())
+            yield Text(f"{'  ' * (depth + 1)}… {count(total, 'step')}: {summary}", "dim")
+        for child in sorted(children, key=lambda step: step.started):
+            yield from child.rows(breadth, depth + 1)
+
+    def _row(self, depth: int) -> Text:
+        now, (mark, color) = time.time(), MARKS[self.status]
+        if self.status == "unfinished":
+            mark = SPINNER[int(now * 10) % len(SPINNER)]
+        figures = _figures(now - self.started if self.duration is None else self.duration, self.tokens)
+        name = f" {one_line(self.name, 60):{max(30 - 2 * depth, 1)}} "
+        return Text.assemble("  " * depth, (mark, color), name, (f"{figures:24} {one_line(self.note, 120)}", "dim"))
+
+
+class Tree(Progress):
+    def __init__(self, console: Console) -> None:
+        self._live = Live(console=console, auto_refresh=False, transient=True)
+        self._open: dict[str, Step] = {}
+        self._root: Step | None = None
+        self._held: list[Event] | None = None
+
+    def add(self, event: Event) -> None:
+        step = self._open.get(event.path)
+        match event:
+            case Started():
+                above, _, name = event.path.rpartition("/")
+                step = self._open[event.path] = Step(name, event.time, self._open.get(above))
+                if step.parent:
+                    step.parent.running[step] = None
+                self._root = self._root or step
+            case Finished() if step:
+                self._open.pop(event.path).finish(event)
+            case Delta() if step:
+                step.note = (step.note + event.text)[-40:]
+            case Emitted() if step:
+                step.note = f"{event.name} {one_line(event.data)}"
+            case Asked() if step:
+                step.note = "asks a person"
+            case Warned() if self._held is not None:
+                self._held.append(event)
+            case _:
+                super().add(event)
+
+    def refresh(self) -> None:
+        if self._root and self._live.is_started:
+            self._live.update(self._picture(self._root), refresh=True)
+
+    def _picture(self, root: Step) -> Group:
+        width, height = self._live.console.size
+        for breadth in BREADTHS:
+            if len(rows := list(islice(root.rows(breadth), height))) < height - 2:
+                break
+        for row in rows:
+            row.rstrip()
+            row.truncate(width, overflow="ellipsis")
+        return Group(*rows[: height - 2])
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        with super().shown(), self._live:
+            yield
+        if self._root:
+            self._live.console.print(self._picture(self._root))
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        self._live.update(Group())
+        self._live.stop()
+        held = self._held = []
+        try:
+            yield
+        finally:
+            self._held = None
+            for event in held:
+                self.add(event)
+            self._live.start()
+
+
+def _figures(duration: float, tokens: int) -> str:
+    return f"{seconds(duration):>7}  {count(tokens, 'token')}" if tokens else f"{seconds(duration):>7}"

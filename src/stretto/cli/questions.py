@@ -1,0 +1,142 @@
+"""A run's questions: how they are shown, and how a person answers them on a terminal or by flags."""
+
+from __future__ import annotations
+
+import asyncio
+import getpass
+import json
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Any
+
+from ..core.callbacks import in_thread
+from ..core.errors import StrettoError
+from ..core.questions import Answer, Question
+from ..core.text import printable, visible
+from .inputs import text_of
+from .output import command, count, json_text, one_line, quoted, readable, say
+
+MOST_LISTED = 10
+_APPROVAL = ("yes", "no", "edit"), ("--approve", "--reject")
+_DOUBT = ("retry", "fail", "give its result"), ("--retry", "--fail")
+_CHOICES = {"approval": _APPROVAL, "tool": _APPROVAL, "outcome_unknown": _DOUBT, "repeat": _DOUBT}
+
+
+def user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "unknown"
+
+
+def value_for(question: Question | None, typed: str) -> Any:
+    """What a person typed: text where text is wanted, and elsewhere JSON if it is that."""
+    text = text_of(typed)
+    if question and question.kind == "ask" and (question.schema or {}).get("type") == "string":
+        return text
+    if question and question.kind == "approval" and isinstance(question.value, str):
+        return text
+    with suppress(ValueError):
+        return json.loads(text)
+    return text
+
+
+def describe(question: Question) -> str:
+    """The question, and all of what it is about. Hidden characters are spelt out, so what is approved is seen."""
+    lines = [f"Question {question.id} at {one_line(question.path, 200)}"]
+    if question.tool:
+        lines.append(f"  {one_line(question.tool)} with:")
+    if question.value is not None:
+        text = readable(question.value)
+        honest = visible(printable(text)) == text.replace("\r\n", "\n")
+        lines.append(quoted(text if honest else json.dumps(question.value, indent=2)))
+    lines += [f"  {line}" for line in printable(question.text).splitlines()]
+    if question.schema and question.schema != {"type": "string"}:
+        lines.append(f"  The answer must fit {json_text(question.schema, None)}")
+    return "\n".join(lines)
+
+
+def how_to_answer(questions: Sequence[Question], run_id: str, store: Path, most: int | None = MOST_LISTED) -> str:
+    """Each question, with the commands that answer it."""
+    lines = []
+    for question in questions[:most]:
+        lines += ["", describe(question)]
+        if question.kind == "ask":
+            ways = {"answer": ("--answer", f"{question.id}=VALUE")}
+        else:
+            ways = {flag[2:]: (flag, question.id) for flag in _CHOICES[question.kind][1]}
+        for verb, options in ways.items():
+            lines += [f"To {verb}:", f"  {command('resume', run_id, *options, store=store)}"]
+    if most and len(questions) > most:
+        lines += ["", f"To see {count(len(questions) - most, 'more question')}:"]
+        lines.append(f"  {command('show', run_id, store=store)}")
+    return "\n".join(lines)
+
+
+class Terminal:
+    """Asks one question at a time, while the rest of the run goes on."""
+
+    def __init__(self, hide_progress: Callable[[], AbstractContextManager[None]]) -> None:
+        self._hide_progress = hide_progress
+        self._turn = asyncio.Lock()
+        self._line: Future[bytes] | None = None
+
+    async def ask(self, question: Question) -> Answer | None:
+        async with self._turn:
+            with self._hide_progress():
+                say(f"\n{describe(question)}")
+                _drop_typeahead()
+                try:
+                    return await self._converse(question)
+                except EOFError:
+                    say()
+                    return None
+                except asyncio.CancelledError:
+                    say("\nThis question is no longer being asked.")
+                    raise
+
+    async def _converse(self, question: Question) -> Answer | None:
+        if question.kind == "ask":
+            return await self._value(question, "Your answer")
+        yes, no, change = words = _CHOICES[question.kind][0]
+        prompt = ", ".join(f"[{word[0]}]{word[1:]}" for word in (*words, "later"))
+        while True:
+            typed = (await self._read(prompt)).lower()
+            chosen = next((word for word in (*words, "later") if typed and word.startswith(typed)), None)
+            if chosen == yes:
+                return Answer(by=user())
+            if chosen == no:
+                return Answer(False, by=user(), reason=await self._read("Why? (optional)") or None)
+            if chosen == change:
+                return await self._value(question, "The value")
+            if chosen:
+                return None
+
+    async def _value(self, question: Question, prompt: str) -> Answer | None:
+        while typed := await self._read(f"{prompt} (@FILE reads a file; empty leaves it for later)"):
+            try:
+                return Answer(value=value_for(question, typed), by=user())
+            except StrettoError as error:
+                say(str(error), "red")
+        return None
+
+    async def _read(self, prompt: str) -> str:
+        say(f"  {prompt}: ", "cyan", newline=False)
+        # A read cannot be cancelled, so the next question takes over one that a withdrawn question left waiting.
+        # It is unbuffered, because a thread that holds stdin's lock makes the interpreter abort at exit.
+        if self._line is None or self._line.done():
+            self._line = in_thread(open(sys.stdin.fileno(), "rb", 0, closefd=False).readline)  # noqa: SIM115
+        if not (line := await asyncio.shield(asyncio.wrap_future(self._line))):
+            raise EOFError
+        return line.decode(sys.stdin.encoding, "replace").strip()
+
+
+def _drop_typeahead() -> None:
+    """What was typed before a question appeared is no answer to it."""
+    if sys.platform != "win32":
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)

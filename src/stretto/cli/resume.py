@@ -1,0 +1,69 @@
+"""`stretto resume`."""
+
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from ..core.questions import Answer
+from ..journal.runs import Runs
+from . import options as o
+from .driving import drive
+from .errors import UsageError
+from .flows import flow_of, origin
+from .inputs import pairs
+from .questions import user, value_for
+
+
+def resume(
+    run_id: o.RunId,
+    approve: Annotated[
+        list[str] | None, typer.Option("--approve", "--retry", metavar="QUESTION", help="Say yes, or do it again.")
+    ] = None,
+    reject: Annotated[
+        list[str] | None, typer.Option("--reject", "--fail", metavar="QUESTION", help="Say no, or let it fail.")
+    ] = None,
+    answer: Annotated[
+        list[str] | None,
+        typer.Option(metavar="QUESTION=VALUE", help="Give an answer, an edit or a result. VALUE may be @FILE."),
+    ] = None,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Recorded with these answers.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who answers. By default, your user name.")] = None,
+    model: o.Model = None,
+    max_usd: o.MaxUsd = None,
+    max_tokens: o.MaxTokens = None,
+    max_calls: o.MaxCalls = None,
+    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Also retry absorbed failures.")] = False,
+    allow_changes: Annotated[bool, typer.Option("--allow-changes", help="Go on although the flow changed.")] = False,
+    target: o.OtherTarget = None,
+    store: o.Store = o.DEFAULT_STORE,
+    headless: o.Headless = False,
+    quiet: o.Quiet = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Continue a run with the flow, model and budget that it had. Finished work is not done again."""
+    store = store.expanduser().resolve()
+    info = Runs(store).info(run_id)
+    pending, by = {question.id: question for question in info.pending}, by or user()
+    answers = [(id, Answer(True, by=by, reason=reason)) for id in approve or ()]
+    answers += [(id, Answer(False, by=by, reason=reason)) for id in reject or ()]
+    for id, typed in pairs(answer or (), "--answer", "QUESTION").items():
+        answers.append((id, Answer(True, value_for(pending.get(id), typed), by, reason)))
+    if twice := [id for id, times in Counter(id for id, _ in answers).items() if times > 1]:
+        raise UsageError(f"question {twice[0]} has two answers", fix="Give it one.")
+    moved = {"target": origin(target)["target"]} if target else None
+    status = drive(
+        flow_of(info, target, headless=headless),
+        path=store,
+        run_id=run_id,
+        model=model,
+        budget=o.budget_of(max_usd, max_tokens, max_calls, info.budget),
+        metadata=moved,
+        answers=dict(answers),
+        retry_failed=retry_failed,
+        allow_changes=allow_changes,
+        as_json=as_json,
+        quiet=quiet,
+        headless=headless,
+    )
+    raise typer.Exit(status)

@@ -1,0 +1,52 @@
+"""`stretto run`."""
+
+from typing import Annotated
+
+import typer
+
+from ..journal.sqlite import SQLiteStore
+from . import options as o
+from .driving import drive
+from .flows import Moment, dressed, load_flow, origin
+from .inputs import input_of
+
+
+def run(
+    target: o.Target,
+    input: Annotated[
+        str | None, typer.Argument(metavar="[INPUT]", help="Text, @FILE, or - for the standard input.")
+    ] = None,
+    named: Annotated[
+        list[str] | None, typer.Option("--set", "-s", metavar="NAME=VALUE", help="A named input. VALUE may be @FILE.")
+    ] = None,
+    is_json: Annotated[bool, typer.Option("--json-input", help="Read INPUT as JSON.")] = False,
+    model: o.Model = None,
+    max_usd: o.MaxUsd = None,
+    max_tokens: o.MaxTokens = None,
+    max_calls: o.MaxCalls = None,
+    confirm: Annotated[Moment | None, typer.Option(help="Ask before the start, the answer, or both.")] = None,
+    run_id: o.NewRunId = None,
+    label: Annotated[str | None, typer.Option(metavar="TEXT", help="A word to find and group runs by.")] = None,
+    store: o.Store = o.DEFAULT_STORE,
+    headless: o.Headless = False,
+    quiet: o.Quiet = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Run a flow. The answer goes to stdout, and progress to stderr."""
+    earlier = SQLiteStore(store).info(run_id) if run_id else None
+    chosen = {name: value for name, value in {"confirm": confirm, "label": label}.items() if value}
+    metadata = {**(earlier.metadata if earlier else {}), **origin(target), **chosen}
+    flow = dressed(load_flow(target, headless=headless), metadata)
+    status = drive(
+        flow,
+        input_of(flow, input, is_json=is_json, named=named or ()),
+        path=store,
+        run_id=run_id,
+        model=model,
+        budget=o.budget_of(max_usd, max_tokens, max_calls, earlier.budget if earlier else None),
+        metadata=metadata,
+        as_json=as_json,
+        quiet=quiet,
+        headless=headless,
+    )
+    raise typer.Exit(status)
