@@ -1,0 +1,158 @@
+"""Facts: the named values that `Goal`, `Rules` and `StateMachine` decide by."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+from ..core import BadInput, DefinitionError, Result, call_with
+from .templates import expression, template
+
+OfFacts: TypeAlias = Callable[..., Any] | str
+"""A function of the facts, or a string in Jinja syntax that mentions them by name."""
+
+
+class Facts(dict[str, Any]):
+    """The facts that are known. One that is only declared reads as `None`, and any other name is a `KeyError`."""
+
+    def __init__(self, known: Any = (), declared: Collection[str] = ()) -> None:
+        super().__init__(known)
+        self.declared = declared
+
+    def __missing__(self, name: str) -> None:
+        if name not in self.declared:
+            raise KeyError(name)
+
+
+class Reading(Mapping[str, Any]):
+    """The facts as a callback sees them: read-only, and noting which of them it looks at."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+        self.read: dict[str, None] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        self.read[name] = None
+        return self._facts[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.read[name] = None
+        return default if (value := self._facts.get(name)) is None else value
+
+    def __contains__(self, name: Any) -> bool:
+        self.read[name] = None
+        return name in self._facts
+
+    def __iter__(self) -> Iterator[str]:
+        self.read.update(dict.fromkeys(self._facts.declared))
+        return iter(self._facts)
+
+    def __len__(self) -> int:
+        return len(self._facts)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def value(self, source: OfFacts) -> Any:
+        """What a function or an expression makes of the facts."""
+        return self._jinja(expression, source, source, {}) if isinstance(source, str) else source(self)
+
+    def input(self, source: OfFacts, **more: Any) -> Any:
+        """What a function or a template makes of them. A function gets those of `more` that it requires, in order."""
+        if isinstance(source, str):
+            return self._jinja(template, source, " ".join(re.findall(r"(?s)\{[{%].*?[%}]\}", source)), more)
+        built = call_with(source, self, *more.values())
+        return dict(self) if built is self else built
+
+    def _jinja(self, compile: Callable[[str], Any], source: str, code: str, more: dict[str, Any]) -> Any:
+        mentioned = [name for name in _names_in(code) if name in self._facts or name in self._facts.declared]
+        try:
+            return compile(source)({"facts": self, **_nested({name: self[name] for name in mentioned}), **more})
+        except BadInput as error:
+            if unknown := next((name for name in mentioned if self[name] is None), None):
+                error.fix = f'"{unknown}" is not known yet, so test for it first: `{unknown} is not none and ...`.'
+            else:
+                error.fix = f"The facts are: {', '.join({**self._facts, **dict.fromkeys(self._facts.declared)}):.300}."
+            raise
+
+
+@lru_cache(maxsize=1024)
+def _names_in(code: str) -> list[str]:
+    """Every name that may be a fact: `a` and `a.b` for `a.b`."""
+    paths = (path.split(".") for path in re.findall(r"[^\W\d]\w*(?:\.\w+)*", code))
+    return [".".join(path[:end]) for path in paths for end in range(1, len(path) + 1)]
+
+
+def _nested(values: dict[str, Any]) -> dict[str, Any]:
+    """So that the fact "article.draft" can be written `article.draft`."""
+    groups: dict[str, dict[str, Any]] = {}
+    for name, value in values.items():
+        head, dot, rest = name.partition(".")
+        if dot:
+            groups.setdefault(head, {})[rest] = value
+    return {head: _nested(group) for head, group in groups.items()} | values
+
+
+def check(source: object, compile: Callable[[str], Any], field: str) -> None:
+    """Refuse, at construction, what is neither a function nor a string that compiles."""
+    if isinstance(source, str):
+        compile(source)
+    elif source is not None and not callable(source):
+        raise DefinitionError(f"{field}={source!r:.60} cannot be used", fix="Give a function, or a string in Jinja.")
+
+
+def names(given: Iterable[str] | str, field: str) -> tuple[str, ...]:
+    """A list of names, or one name alone, as a tuple."""
+    listed = [given] if isinstance(given, str) else given
+    if not isinstance(listed, list | tuple) or not all(name and isinstance(name, str) for name in listed):
+        raise DefinitionError(f"{field}={given!r:.60} is not a list of names", fix=f'Write {field}=["a", "b"].')
+    return tuple(dict.fromkeys(listed))
+
+
+def fields_in(output: Any) -> Mapping[str, Any] | None:
+    """The fields of a mapping, a dataclass or a pydantic model."""
+    if isinstance(output, Mapping):
+        return output
+    if dataclasses.is_dataclass(output):
+        return {field.name: getattr(output, field.name) for field in dataclasses.fields(output)}
+    return dict(output) if hasattr(output, "__pydantic_fields__") else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Producer:
+    """A part whose flow's output becomes facts."""
+
+    produces: Sequence[str] = ()
+    """Each is the output's field of that name, or of its last dotted part. A lone fact may be the whole output."""
+    extract_output: Callable[[Result[Any]], Mapping[str, Any]] | None = None
+    """Gives the facts from the flow's result instead."""
+
+    def __post_init__(self) -> None:
+        vars(self).update(produces=names(self.produces, "produces"))
+
+    def facts_from(self, result: Result[Any]) -> dict[str, Any] | None:
+        """The declared facts that a result gives. `None` if nothing says which facts it stands for."""
+        if self.extract_output:
+            if not isinstance(given := self.extract_output(result), Mapping):
+                fix = 'Return a mapping, such as {"draft": result.output}.'
+                raise DefinitionError(f"extract_output gave {given!r:.60} for {result.name}", fix=fix)
+            return {fact: given[fact] for fact in self.produces or given if fact in given}
+        if not self.produces:
+            return None
+        fields = fields_in(result.output)
+        found = {
+            fact: fields[key]
+            for fact in self.produces
+            for key in (fact.rpartition(".")[2], fact)
+            if fields and key in fields
+        }
+        if len(self.produces) == 1:
+            return found or {self.produces[0]: result.output}
+        if fields is None and result.output is not None:
+            problem = f"{result.name} produces {', '.join(self.produces)}, but gave one {type(result.output).__name__}"
+            raise DefinitionError(problem, fix="Give it a typed output with those fields, or set extract_output=.")
+        return found

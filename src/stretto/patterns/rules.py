@@ -1,0 +1,274 @@
+"""`Rules`: facts, values derived from them, and rules that run agents when a condition turns true."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from ..agents.prompts import compose
+from ..core import (
+    MAX_CONCURRENT,
+    AnyFlow,
+    BadInput,
+    Call,
+    DefinitionError,
+    Flow,
+    FlowLike,
+    LimitExceeded,
+    Out,
+    Result,
+    as_flow,
+    by_name,
+    call_with,
+    draft,
+    emit,
+    gather,
+    suggest,
+    tuning,
+)
+from ..core.references import Reference
+from .facts import Facts, OfFacts, Producer, Reading, check, fields_in
+from .options import Count, largest, total
+from .templates import expression, template
+
+Agents: TypeAlias = Sequence[FlowLike] | Mapping[str, FlowLike]
+
+
+@dataclass(frozen=True)
+class Rule(Producer):
+    """Runs a flow each time `when` turns true.
+
+    Without `produces`, an output that has fields sets those facts, and any other sets the one named after the rule.
+    """
+
+    when: OfFacts
+    flow: FlowLike | None = None
+    _: KW_ONLY
+    choose: OfFacts | None = None
+    """In place of `flow`: gives the name of one of the `agents`."""
+    agents: Agents = ()
+    """By default, those of the `Rules`."""
+    input: OfFacts | None = None
+    """By default, all the facts. In a pool it can also use the run's `index`."""
+    priority: int = 0
+    count: int | None = None
+    """Start so many runs side by side. The output is then the list of theirs."""
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check(self.when, expression, "when")
+        check(self.choose, template, "choose")
+        check(self.input, template, "input")
+        if (self.flow is None) == (self.choose is None):
+            raise DefinitionError("a rule needs one thing to run", fix="Give it either a flow or choose=.")
+        if self.count is not None and (type(self.count) is not int or self.count < 1):
+            raise DefinitionError(f"count={self.count!r} is out of range", fix="Use a whole number from 1 up.")
+        if not isinstance(self.priority, int | float):
+            raise DefinitionError(f"priority={self.priority!r} is not a number", fix="Use one: higher goes first.")
+        vars(self).update(flow=self.flow and as_flow(self.flow), agents=by_name(self.agents))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class RulesResult(Result[Out]):
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """The derived values too."""
+    fired: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rules(Flow[Any, Out, RulesResult[Out]]):
+    """Fires one rule at a time, by priority, until none is due. The input and the output are the facts.
+
+    An input that is not a mapping is the fact `input`. A flow's failure is raised, and so is reaching `max_steps`.
+    """
+
+    rules: Sequence[Rule] | Mapping[str, Rule]
+    _: KW_ONLY
+    derive: Mapping[str, OfFacts] = field(default_factory=dict)
+    """Worked out in order whenever the facts change, so each can use those before it."""
+    agents: Agents = ()
+    """For rules that name theirs."""
+    max_steps: int | None = tuning(None)
+    """The most firings: by default 50, or twice the number of rules if that is more."""
+    max_concurrent: int = tuning(MAX_CONCURRENT)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._count("max_steps")
+        self._count("max_concurrent")
+        rules = list(self.rules.values()) if isinstance(self.rules, Mapping) else self.rules
+        listed = isinstance(rules, list | tuple) and rules and all(isinstance(rule, Rule) for rule in rules)
+        self._require(listed, "it needs a list of rules", 'Write [Rule("errors > 3", debugger)].')
+        named = self.rules if isinstance(self.rules, Mapping) else _named(rules)
+        self._set(agents=by_name(self.agents), rules={name: self._resolved(rule) for name, rule in named.items()})
+        for name, source in self.derive.items():
+            check(source, expression, name)
+        for name, rule in self._ranked.items():
+            self._require(self._agents_of(rule), f"rule {name} has no agents to choose from", "List them in agents=.")
+            for fact in (fact for fact in rule.produces if fact in self.derive):
+                self._require(False, f"rule {name} produces {fact}, which is derived", "Rename one of the two.")
+
+    def _resolved(self, rule: Rule) -> Rule:
+        """With one of `agents` in place of its name. Any other name is left for a `Team`."""
+        if isinstance(rule.flow, Reference) and (agent := by_name(self.agents).get(rule.flow.name)):
+            return replace(rule, flow=agent)
+        return rule
+
+    @cached_property
+    def _ranked(self) -> dict[str, Rule]:
+        assert isinstance(self.rules, Mapping)
+        return dict(sorted(self.rules.items(), key=lambda item: -item[1].priority))
+
+    @property
+    def _step_cap(self) -> int:
+        return self.max_steps or max(50, 2 * len(self.rules))
+
+    def _agents_of(self, rule: Rule) -> dict[str, AnyFlow]:
+        return by_name([rule.flow] if rule.flow else rule.agents or self.agents)
+
+    def max_calls(self, count: Count) -> int | None:
+        """The most model calls that one call can make, given the most that each child can."""
+        runs = [(count(flow), r.count or 1) for r in self._ranked.values() for flow in self._agents_of(r).values()]
+        return total(largest(total(calls, times=times) for calls, times in runs), times=self._step_cap)
+
+    async def execute(self, input: Any) -> RulesResult[Out]:
+        declared = {fact: None for name, rule in self._ranked.items() for fact in rule.produces or [name]}
+        facts = Facts(input if isinstance(input, Mapping) else {} if input is None else {"input": input}, declared)
+        result: RulesResult[Any] = RulesResult(facts, facts=facts)
+        draft(result)
+        spent: set[str] = set()  # rules that have fired, and whose conditions have been true ever since
+        sources: dict[str, list[Result[Any]]] = {}
+        while True:
+            reading = Reading(facts)
+            for name, source in self.derive.items():
+                facts[name] = reading.value(source)
+            holding = [name for name, rule in self._ranked.items() if reading.value(rule.when)]
+            spent.intersection_update(holding)
+            if (due := next((name for name in holding if name not in spent), None)) is None:
+                result.rests_on = [run for runs in sources.values() for run in runs]
+                return result
+            if len(result.fired) >= self._step_cap:
+                raise self._endless([*result.fired, due])
+            spent.add(due)
+            result.fired.append(due)
+            sources[due] = await self._fire(due, facts, len(result.fired))
+
+    async def _fire(self, name: str, facts: Facts, step: int) -> list[Result[Any]]:
+        rule, reading = self._ranked[name], Reading(facts)
+        flow = as_flow(rule.flow) if rule.flow else self._chosen(name, reading)
+        emit("rule_fired", rule=name, flow=flow.name, priority=rule.priority, step=step)
+
+        def call(index: int) -> Call:
+            input = dict(facts) if rule.input is None else reading.input(rule.input, index=index)
+            return Call(flow, input, name if rule.flow else f"{name}:{flow.name}", index if rule.count else None)
+
+        runs = await gather(map(call, range(rule.count or 1)), max_concurrent=self.max_concurrent)
+        end = Result([run.output for run in runs], steps=runs) if rule.count else runs[0]
+        given = rule.facts_from(end)
+        facts.update(given if given is not None else fields_in(end.output) or {name: end.output})
+        return runs
+
+    def _chosen(self, name: str, reading: Reading) -> AnyFlow:
+        rule = self._ranked[name]
+        agents, choice = self._agents_of(rule), str(reading.input(rule.choose or ""))
+        if choice not in agents:
+            raise BadInput(f'rule {name} chose "{choice:.60}", which is not an agent', fix=suggest(choice, agents))
+        return agents[choice]
+
+    def _endless(self, fired: list[str]) -> LimitExceeded:
+        times = Counter(fired)
+        looping = [name for name in dict.fromkeys(fired[len(fired) // 2 :]) if times[name] > 1]
+        problem = f"{', '.join(looping)} keep triggering each other" if looping else f"{fired[-1]} is still due"
+        fix = "Make a condition stay false once its work is done, or raise max_steps and resume."
+        return LimitExceeded(f"after max_steps={self._step_cap} firings, {problem}", fix=fix, rules=looping)
+
+
+def _named(rules: Iterable[Rule]) -> dict[str, Rule]:
+    """A name that comes again is numbered, as in `writer_2`."""
+    named: dict[str, Rule] = {}
+    seen: Counter[str] = Counter()
+    for rule in rules:
+        name = base = rule.name or (as_flow(rule.flow).name if rule.flow else "rule")
+        while name in named:
+            seen[base] += 1
+            name = f"{base}_{seen[base] + 1}"
+        named[name] = rule
+    return named
+
+
+# The helpers take a flow or the name of one of the `Rules`' agents, and any further option of a `Rule`.
+
+
+def spawn_on_condition(when: OfFacts, agent: FlowLike, input: OfFacts | None = None, **options: Any) -> Rule:
+    """Run an agent when a condition turns true."""
+    return Rule(when, agent, input=input, **options)
+
+
+def select_agent(
+    when: OfFacts, agent: AnyFlow | OfFacts, input: OfFacts | None = None, priority: int = 0, **options: Any
+) -> Rule:
+    """Like `spawn_on_condition`, but a function or template in place of the agent gives an agent's name."""
+    if isinstance(agent, Flow) or (isinstance(agent, str) and "{" not in agent):
+        return Rule(when, as_flow(agent), input=input, priority=priority, **options)
+    return Rule(when, choose=agent, input=input, priority=priority, **options)
+
+
+def spawn_pool(when: OfFacts, agent: FlowLike, input: OfFacts | None = None, *, count: int, **options: Any) -> Rule:
+    """Start `count` runs of an agent when a condition turns true."""
+    return spawn_on_condition(when, agent, input, count=count, **options)
+
+
+def run_agent_requirement(
+    agent: FlowLike, input: OfFacts, context: Any = None, *, when: OfFacts = "true", **options: Any
+) -> Rule:
+    """Require a run of an agent: once, or each time `when` turns true. It is shown `context` beside its input."""
+    rule = spawn_on_condition(when, agent, input, **options)
+
+    def with_context(facts: Reading, index: int) -> str:
+        return compose({"context": context, "task": facts.input(input, index=index)})
+
+    return rule if context is None else replace(rule, input=with_context)
+
+
+def derived_constraint(
+    derived: str, test: Callable[[Any], Any], agent: FlowLike, input: OfFacts | None = None, **options: Any
+) -> Rule:
+    """Run an agent when a derived value comes to pass a test. A value of `None` passes none."""
+    return spawn_on_condition(
+        lambda facts: facts[derived] is not None and test(facts[derived]), agent, input, **options
+    )
+
+
+def find_agents_by_capability(agents: Agents, required: Iterable[str]) -> list[str]:
+    """The names of the agents that have all of the required capabilities, in the order given."""
+    wanted = {required} if isinstance(required, str) else set(required)
+    return [name for name, agent in by_name(agents).items() if wanted <= set(getattr(agent, "capabilities", ()))]
+
+
+def capability_route(
+    agents: Agents,
+    capabilities: OfFacts | Sequence[str],
+    input: OfFacts | None = None,
+    *,
+    select: Callable[..., str] | None = None,
+    **options: Any,
+) -> Rule:
+    """Once capabilities are required, run the first agent that has them all. If none has, that is an error.
+
+    `select` chooses instead. It gets the names that match and, if it takes them, the agents by name.
+    """
+    registry = by_name(agents)
+
+    def required(facts: Reading) -> Any:
+        return facts.value(capabilities) if isinstance(capabilities, str) or callable(capabilities) else capabilities
+
+    def choose(facts: Reading) -> str:
+        if not (matches := find_agents_by_capability(registry, wanted := required(facts))):
+            raise BadInput(f"no agent has all of the capabilities {wanted!r:.200}", fix="Add one that does.")
+        return call_with(select, matches, registry) if select else matches[0]
+
+    return Rule(required, choose=choose, agents=registry, input=input, **{"name": "route", **options})

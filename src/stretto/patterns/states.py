@@ -1,0 +1,206 @@
+"""The parts of a `StateMachine`, and one visit to a state."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from ..agents.agent import Agent
+from ..agents.prompts import compose
+from ..core import AnyFlow, DefinitionError, FlowLike, InvalidOutput, Json, Result, as_flow, blame, tuning
+from .approval import Ask
+from .briefs import Brief, is_code
+from .decisions import TEXT, Form, choice, decide, enum, field, most_calls, one_of, record, text_of
+from .facts import Facts, OfFacts, Producer, Reading, check, fields_in
+from .node import Node
+from .options import Count, total
+from .templates import expression, template
+
+CONTINUE = "continue"
+"""The event when no other applies."""
+FAILURES = ("error", "timeout", "rejected")
+"""The events that only a failure can cause."""
+_quoted = json.JSONEncoder(ensure_ascii=False).encode
+
+
+@dataclass(frozen=True)
+class Transition:
+    """On `event`, go to `target`, provided that the guard `when` holds of the context."""
+
+    event: str
+    target: str
+    _: KW_ONLY
+    when: OfFacts | None = None
+    description: str = ""
+    """When the event applies, as told to the model that chooses it."""
+
+    def __post_init__(self) -> None:
+        check(self.when, expression, "when")
+        if not (isinstance(self.event, str) and isinstance(self.target, str)):
+            raise DefinitionError(f"{self!r:.120} must name its event and its target", fix="Write both as text.")
+
+    def is_open(self, context: Facts) -> bool:
+        return self.when is None or bool(Reading(context).value(self.when))
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    role: Literal["user", "assistant"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What a state's flow is given. An agent gets the same as a prompt."""
+
+    state: str
+    message: str | None
+    """The user's latest."""
+    context: dict[str, Any]
+    history: list[Said]
+    """The rest of the recent conversation."""
+    error: str | None = None
+    """The failure that led to this state, if one did."""
+
+
+class Outcome(NamedTuple):
+    event: str
+    result: Result[Any] | None = None
+    reply: str | None = None
+
+
+@dataclass(frozen=True)
+class State(Producer):
+    """A flow to run, and where each event leads from there.
+
+    Text from the flow, or its output's `reply` field, is said to the user. Its `event` field is the event. Its other
+    fields go into the context under the state's name, unless `produces` picks facts from them.
+    """
+
+    flow: FlowLike | None = None
+    transitions: Sequence[Transition] | Mapping[str, str] = ()
+    """Of several for one event, the first whose guard holds is taken. A mapping is from events to targets."""
+    _: KW_ONLY
+    wait: bool = False
+    """Wait for the user's next message before running the flow."""
+    decide: FlowLike | None = None
+    """Chooses the event from the flow's output, so that the flow need not."""
+    build_input: OfFacts | None = None
+    timeout: float | None = tuning(None)
+    """For the flow."""
+    expires_in: float | None = tuning(None)
+    """For the wait."""
+    description: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = self.transitions
+        listed = [Transition(*pair) for pair in given.items()] if isinstance(given, Mapping) else given
+        if not isinstance(listed, list | tuple) or not all(isinstance(item, Transition) for item in listed):
+            fix = 'Write {"event": "target"} or [Transition("event", "target")].'
+            raise DefinitionError(f"{given!r:.60} is not a state's transitions", fix=fix)
+        if self.expires_in is not None and not (self.wait and self.expires_in > 0):
+            raise DefinitionError("expires_in is the seconds that a state waits", fix="Set wait=True, and it above 0.")
+        check(self.build_input, template, "build_input")
+        vars(self).update(transitions=tuple(listed), flow=self.flow and as_flow(self.flow))
+        vars(self).update(decide=self.decide and as_flow(self.decide, idempotent=True))
+        if self.choices and not (self.target or self.decide):
+            fix = f'Give it a flow or decide=, or call the event "{CONTINUE}".'
+            raise DefinitionError(f'nothing in a state can choose its event "{self.choices[0]}"', fix=fix)
+        _ = self.target
+
+    @cached_property
+    def exits(self) -> Sequence[Transition]:
+        assert isinstance(self.transitions, tuple)
+        return self.transitions
+
+    @cached_property
+    def target(self) -> AnyFlow | None:
+        return Node(self.flow, timeout=self.timeout).target if self.flow else None
+
+    @cached_property
+    def question(self) -> Ask[str]:
+        return Ask("Your message", expires_in=self.expires_in)
+
+    @cached_property
+    def choices(self) -> tuple[str, ...]:
+        """The events to choose among, if there is a choice. There is never just one, which would be no choice."""
+        events = dict.fromkeys(exit.event for exit in self.exits if exit.event not in FAILURES)
+        if not events.keys() - {CONTINUE}:
+            return ()
+        return tuple(events | {CONTINUE: None} if self.wait or len(events) == 1 else events)
+
+    @cached_property
+    def _meanings(self) -> str:
+        told = {CONTINUE: "none of the others applies yet"} | {
+            e.event: e.description for e in self.exits if e.description
+        }
+        return "; ".join(f"{event}: {told[event]}" if event in told else event for event in self.choices)
+
+    @cached_property
+    def _form(self) -> Form[Outcome] | None:
+        """For an agent that would give text: it gives its reply and the event in one answer, which saves a request."""
+        flow = self.target
+        if not (self.choices and not self.decide and isinstance(flow, Agent) and flow.output is str and not flow.parse):
+            return None
+
+        def build(fields: dict[str, Json]) -> Outcome:
+            reply = text_of(field(fields, "reply", "feedback"))
+            return Outcome(one_of(fields.get("event"), self.choices, "event"), Result(reply), reply)
+
+        event = enum(self.choices) | {"description": f"What has now happened ({self._meanings})"}
+        return Form(record(reply=TEXT, event=event), build, "event", ("EVENT",))
+
+    def max_calls(self, count: Count) -> int | None:
+        own = 0 if not self.target else most_calls(self.target, count) if self._form else count(self.target)
+        return total(own, most_calls(as_flow(self.decide), count) if self.decide and self.choices else 0)
+
+    def input_for(self, turn: Turn, context: Facts) -> Any:
+        if isinstance(self.build_input, str):
+            return Reading(context).input(self.build_input, **vars(turn))
+        if self.build_input:
+            return self.build_input(turn)
+        if not isinstance(self.target, Agent):
+            return turn
+        state = f"{turn.state}: {self.description}" if self.description else turn.state
+        # Quoted, so that nobody can write a line in the other's name.
+        earlier = "\n".join([f"{said.role}: {_quoted(said.text)}" for said in turn.history])
+        material = {"state": state, "context": turn.context or None, "conversation": earlier or None}
+        return compose({**material, "error": turn.error, "message": turn.message})
+
+    async def visit(self, turn: Turn, input: Any) -> Outcome:
+        """Run the flow and find the event. A failure is raised."""
+        if not (flow := self.target):
+            return Outcome(await self._decided(turn, turn.message) if self.choices else CONTINUE)
+        if self._form:
+            return (await decide(flow, self._form, Brief({}, lambda _: input), tag=turn.state)).require()
+        result = await flow.attempt(input, tag=turn.state)
+        output, fields = result.output, fields_in(result.output) or {}
+        bare = isinstance(output, str) and output in self.choices
+        reply = output if isinstance(output, str) and not bare else fields.get("reply")
+        if not self.choices:
+            event = CONTINUE
+        elif self.decide:
+            event = await self._decided(turn, output)
+        else:
+            event = self._event_in(output if bare else fields.get("event"), result)
+        return Outcome(event, result, None if reply is None else text_of(reply))
+
+    async def _decided(self, turn: Turn, output: Any) -> str:
+        assert self.decide
+        material = {"context": turn.context, "message": turn.message, "output": output}
+        brief = Brief(material, f"Choose the event that has now happened ({self._meanings}).", subject="output")
+        return (await decide(as_flow(self.decide), choice(self.choices, "event"), brief, tag=turn.state)).require()
+
+    def _event_in(self, named: Any, result: Result[Any]) -> str:
+        if named is None and self.target and is_code(self.target):
+            return CONTINUE
+        try:
+            return one_of(None if named is None else text_of(named), self.choices, "event")
+        except ValueError as problem:
+            blame(result)
+            fix = "Give its output an `event` field, or give the state decide=."
+            raise InvalidOutput(f"{result.name} gave no usable event: {problem}", fix=fix) from None
