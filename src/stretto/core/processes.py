@@ -7,11 +7,11 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Coroutine, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from .effects import perform
 from .errors import StrettoError
@@ -65,11 +65,13 @@ class Process(Effect):
     stdin: str = ""
     cwd: str | None = None
     """Relative to the `cwd` setting, which is also the default."""
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """Added to this process's variables, from which credentials are removed. The values are never recorded."""
+    env: Mapping[str, str | None] = field(default_factory=dict, repr=False)
+    """Added to this process's variables, less its credentials; `None` removes one. The values are never recorded."""
     timeout: float | None = None
     """After this many seconds the program is ended, and what it wrote comes back with `timed_out` set."""
     max_output: int = MAX_OUTPUT
+    encoding: str = "utf-8"
+    """Of all three streams. "latin-1" carries any bytes."""
     idempotent: bool = False
 
     kind = "command"
@@ -97,6 +99,12 @@ class Process(Effect):
         """Run it now, unrecorded. Raises `CannotStart`; an exit code is for the caller to judge."""
         return await self._placed(current.get())._run()
 
+    @asynccontextmanager
+    async def talking(self, hear: Callable[[bytes], None]) -> AsyncIterator[tuple[asyncio.WriteTransport, Watcher]]:
+        """Keep it running for the block, with its stdin open. Its stdout goes to `hear` as it comes."""
+        async with self._placed(current.get())._running(hear) as (transport, watcher):
+            yield _stdin(transport), watcher
+
     def _placed(self, frame: Frame | None) -> Process:
         base = frame and frame.settings.get("cwd")
         cwd = str(Path(base, self.cwd or "")) if base else self.cwd
@@ -104,24 +112,33 @@ class Process(Effect):
         return replace(self, cwd=cwd, env={**self.env, **depth})
 
     async def _run(self) -> Exit:
-        transport, watcher = await self._start()
-        try:
-            stdin: Any = transport.get_pipe_transport(0)
-            stdin.write(self.stdin.encode(errors="replace"))
-            stdin.close()
+        async with self._running() as (transport, watcher):
+            _stdin(transport).write(self.stdin.encode(self.encoding, "replace"))
+            _stdin(transport).close()
             timed_out = not await _within(self.timeout, watcher.exited)
-        finally:
-            await _uninterrupted(_end(transport, watcher))
         out, err = watcher.streams[1], watcher.streams[2]
-        return Exit(transport.get_returncode() or 0, out.text(), err.text(), bool(out.lost or err.lost), timed_out)
+        texts = out.text(self.encoding), err.text(self.encoding)
+        return Exit(transport.get_returncode() or 0, *texts, bool(out.lost or err.lost), timed_out)
 
-    async def _start(self) -> tuple[asyncio.SubprocessTransport, _Watcher]:
-        env, (program, *arguments) = {**without_secrets(os.environ), **self.env}, self.argv
+    @asynccontextmanager
+    async def _running(
+        self, hear: Callable[[bytes], None] | None = None
+    ) -> AsyncIterator[tuple[asyncio.SubprocessTransport, Watcher]]:
+        # Shielded, because asyncio answers a cancelled start by killing the program but not its children.
+        starting = asyncio.ensure_future(self._start(Watcher(self.max_output, hear)))
+        try:
+            yield await asyncio.shield(starting)
+        finally:
+            await uninterrupted(_end(starting))
+
+    async def _start(self, watcher: Watcher) -> tuple[asyncio.SubprocessTransport, Watcher]:
+        program, *arguments = self.argv
+        env = {name: value for name, value in {**without_secrets(os.environ), **self.env}.items() if value is not None}
         if self.cwd and not Path(self.cwd).is_dir():
             raise CannotStart(f"there is no folder {self.cwd} to run {program} in", fix="Create it, or correct cwd=.")
         try:
             return await asyncio.get_running_loop().subprocess_exec(
-                lambda: _Watcher(self.max_output), program, *arguments, cwd=self.cwd, env=env, start_new_session=True
+                lambda: watcher, program, *arguments, cwd=self.cwd, env=env, start_new_session=True
             )
         except FileNotFoundError:
             fix = "Give each argument as an item of its own." if " " in program else "Install it, or give its path."
@@ -143,25 +160,25 @@ class _Kept:
             del self._data[self._limit // 2 : self._limit // 2 + extra]
             self.lost += extra
 
-    def text(self) -> str:
+    def text(self, encoding: str) -> str:
         if not self.lost:
-            return self._data.decode(errors="replace")
+            return self._data.decode(encoding, "replace")
         head, tail = self._data[: self._limit // 2], self._data[self._limit // 2 :]
         # Whole lines where there are any, so that no secret is cut in half and missed by redaction.
         head, tail = head.rpartition(b"\n")[0] or head, tail.partition(b"\n")[2] or tail
         lost = self.lost + len(self._data) - len(head) - len(tail)
-        return (head + f"\n[... {lost:,} bytes left out ...]\n".encode() + tail).decode(errors="replace")
+        return (head + f"\n[... {lost:,} bytes left out ...]\n".encode() + tail).decode(encoding, "replace")
 
 
-class _Watcher(asyncio.SubprocessProtocol):
+class Watcher(asyncio.SubprocessProtocol):
     """Tells the exit from the closing of the pipes, which a grandchild can hold open long after."""
 
-    def __init__(self, limit: int) -> None:
-        self.streams = {1: _Kept(limit), 2: _Kept(limit)}
+    def __init__(self, limit: int, hear: Callable[[bytes], None] | None) -> None:
+        self.streams, self._hear = {1: _Kept(limit), 2: _Kept(limit)}, hear
         self.exited, self.closed = asyncio.Event(), asyncio.Event()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        self.streams[fd].add(data)
+        (self._hear if self._hear and fd == 1 else self.streams[fd].add)(data)
 
     def process_exited(self) -> None:
         self.exited.set()
@@ -170,8 +187,16 @@ class _Watcher(asyncio.SubprocessProtocol):
         self.closed.set()
 
 
-async def _end(transport: asyncio.SubprocessTransport, watcher: _Watcher) -> None:
+def _stdin(transport: asyncio.SubprocessTransport) -> asyncio.WriteTransport:
+    return cast("asyncio.WriteTransport", transport.get_pipe_transport(0))
+
+
+async def _end(starting: Awaitable[tuple[asyncio.SubprocessTransport, Watcher]]) -> None:
     """End what is left of the process group, politely and then by force, and read the last of its output."""
+    try:
+        transport, watcher = await starting
+    except CannotStart:
+        return
     pid = transport.get_pid()
     try:
         if sys.platform == "win32":
@@ -204,7 +229,7 @@ async def _within(seconds: float | None, event: asyncio.Event) -> bool:
     return event.is_set()
 
 
-async def _uninterrupted(work: Coroutine[Any, Any, None]) -> None:
+async def uninterrupted(work: Coroutine[Any, Any, None]) -> None:
     """Finish `work` even if the caller is cancelled meanwhile, and only then let the cancellation through."""
     task, cancelled = asyncio.ensure_future(work), None
     while not task.done():

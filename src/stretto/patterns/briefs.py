@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,10 @@ Wording = str | Callable[[Mapping[str, Any]], Any]
 """The instruction that follows the material, or a function from the material to the whole prompt."""
 
 
+class Parts(dict[str, Any]):
+    """Material from several sources, by name. In a prompt each stands between tags of its own."""
+
+
 @dataclass(frozen=True)
 class Brief:
     """Material by name, what stays the same first, and what to do with it."""
@@ -26,9 +30,10 @@ class Brief:
     """The one piece of material that plain code wants, such as a critic's "draft". Without one it gets the prompt."""
 
     def prompt(self, closing: str = "") -> Any:
-        if isinstance(self.wording, str):
-            return compose(self.material, "\n".join(filter(None, (self.wording, closing))))
-        return self.wording(self.material)
+        if not isinstance(self.wording, str):
+            return self.wording(self.material)
+        material = {name: _tagged(item) if isinstance(item, Parts) else item for name, item in self.material.items()}
+        return compose(material, "\n".join(filter(None, (self.wording, closing))))
 
     def to(self, flow: AnyFlow, closing: str = "") -> Any:
         """The input for `flow`: a prompt if a model may read it, and the subject for plain code.
@@ -48,11 +53,26 @@ class Brief:
         return self.material[self.subject] if self.subject and is_code(flow) else self.prompt(closing)
 
 
+def _tagged(parts: Parts) -> str | None:
+    return compose({f'item name="{name}"': "null" if part is None else part for name, part in parts.items()}) or None
+
+
+def the_task(material: Mapping[str, Any]) -> Any:
+    """The wording for a first call, which needs nothing but the pattern's own input."""
+    return material["task"]
+
+
 def is_code(flow: AnyFlow) -> bool:
     """Whether a flow is made of functions and commands alone, so that a prompt would be lost on it."""
     if isinstance(flow, Function) or getattr(flow, "is_code", False):
         return True
     return not isinstance(flow, Agent) and bool(flow.children) and all(map(is_code, flow.children))
+
+
+def stand_in(name: str, flows: Iterable[AnyFlow]) -> Agent[Any]:
+    """An agent for a slot that was left empty, on the model of the first agent among `flows`, or else the run's."""
+    like = next((flow for flow in flows if isinstance(flow, Agent)), None)
+    return Agent(name, model=like.model, max_tokens=like.max_tokens, fallback=like.fallback) if like else Agent(name)
 
 
 def roster(flows: Mapping[str, AnyFlow]) -> str:

@@ -12,16 +12,30 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from ..agents.agent import Agent
 from ..agents.output import read_json, without_thinking
-from ..core import MAX_CONCURRENT, AnyFlow, Call, InvalidOutput, Json, Result, as_text, blame, gather, plain, suggest
+from ..core import (
+    MAX_CONCURRENT,
+    AnyFlow,
+    Call,
+    InvalidOutput,
+    Json,
+    Result,
+    StrettoError,
+    as_text,
+    blame,
+    gather,
+    plain,
+    suggest,
+)
 from .briefs import Brief, is_code
 
 T = TypeVar("T")
 Parser = Callable[[Any], Any]
 TEXT = {"type": "string"}
+_FIX = "Resume to ask again, or use a stronger model for this decision."
 _DRESSING = " \t\r*_`\"'#."
 
 
@@ -72,12 +86,18 @@ class Decision(Generic[T]):
     unreadable: str = ""
     """What was wrong with the answer, after its one repair. Empty if it was read, or if the call itself failed."""
 
-    def require(self, fix: str = "Use a stronger model, or a function, for this decision.") -> T:
-        """The decision. Raises the call's error, or `InvalidOutput`; either way a resumed run asks again."""
-        if self.unreadable:
-            blame(self.result)
-            causes = [self.result.error] if self.result.error else []
-            raise InvalidOutput(f"{self.result.name} gave no usable answer: {self.unreadable}", fix=fix, causes=causes)
+    def failure(self, fix: str = _FIX) -> StrettoError | None:
+        """The call's error, or an `InvalidOutput`. If the run ends with it, resuming asks again."""
+        if not self.unreadable:
+            return self.result.error
+        blame(self.result)
+        message = f"{self.result.name} gave no usable answer: {self.unreadable}"
+        return InvalidOutput(message, fix=fix, causes=[self.result.error] if self.result.error else [])
+
+    def require(self, fix: str = _FIX) -> T:
+        """The decision, or else its `failure` is raised."""
+        if error := self.failure(fix):
+            raise error
         _ = self.result.output
         return self.value  # type: ignore[return-value]
 
@@ -173,6 +193,10 @@ def enum(names: Iterable[str]) -> dict[str, Json]:
     return {"type": "string", "enum": list(names)}
 
 
+def array(items: Json) -> dict[str, Json]:
+    return {"type": "array", "items": items}
+
+
 def fields_of(data: Json) -> dict[str, Json]:
     if not isinstance(data, dict):
         raise ValueError(f"{as_text(data):.80} is not a JSON object")
@@ -182,6 +206,12 @@ def fields_of(data: Json) -> dict[str, Json]:
 def field(fields: Mapping[str, Json], *names: str) -> Json:
     """The value under the first of `names` that has one."""
     return next((fields[name] for name in names if fields.get(name) is not None), None)
+
+
+def listed(value: Json, what: str) -> list[Json]:
+    if not isinstance(value, list | None):
+        raise ValueError(f'"{what}" must be a list')
+    return value or []
 
 
 def text_of(value: Json) -> str:
@@ -237,23 +267,21 @@ _PASSES = {"pass": True, "true": True, "revise": False, "fail": False, "false": 
 
 
 @lru_cache
-def verdict(scored: bool = False) -> Form[Verdict]:
-    """A pass or not. With `scored`, a score is required instead, though plain True and False stand for 1 and 0."""
+def verdict(needs: Literal["passed", "score", "either"] = "passed") -> Form[Verdict]:
+    """A judgement, with the field that it `needs`. A bare number is a score."""
 
     def build(fields: dict[str, Json]) -> Verdict:
         said, score = field(fields, "passed", "verdict"), fields.get("score")
-        if score is None and re.fullmatch(r"\d*\.?\d+", text_of(said)):
+        if score is None and re.fullmatch(r"[-+.\de]*\d", text_of(said)):
             said, score = None, said
-        passed = None if said is None else _PASSES[one_of(text_of(said), list(_PASSES), "passed")]
-        if scored and score is None and isinstance(said, bool) and len(fields) == 1:
-            score = float(said)
-        if passed is None and not scored:
-            raise ValueError('"passed" must be true or false (a score alone decides only where a threshold is set)')
-        score = number(score, "score", 1) if scored or score is not None else None
-        return Verdict(passed, score, text_of(field(fields, "feedback", "critique", "reason")))
+        if said is None and (needs == "passed" or score is None) and needs != "score":
+            raise ValueError('"passed" is missing; it must be true or false')
+        return Verdict(
+            None if said is None else _PASSES[one_of(text_of(said), list(_PASSES), "the verdict")],
+            None if score is None and needs != "score" else number(score, "score", 1),
+            text_of(field(fields, "feedback", "critique", "reason")),
+        )
 
-    score = {"type": "number", "minimum": 0, "maximum": 1}
-    schema = (
-        record(feedback=TEXT, score=score) if scored else record(feedback=TEXT, score=score, passed={"type": "boolean"})
-    )
+    passed = {} if needs == "score" else {"passed": {"type": "boolean"}}
+    schema = record(feedback=TEXT, score={"type": "number", "minimum": 0, "maximum": 1}, **passed)
     return Form(schema, build, "passed", ("VERDICT",))

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from ..core import AnyFlow, FlowLike, as_flow, by_name, suggest
+from ..core import AnyFlow, Flow, FlowLike, as_flow, by_name, suggest
+from ..core.callbacks import is_async
+from .node import Node, as_nodes
 
 Count = Callable[[AnyFlow], int | None]
 """Gives the most model calls that one call of a flow can make, or `None` if that is unknown."""
 
 
 def require_choice(flow: AnyFlow, *names: str) -> None:
-    """Refuse a field whose value is not among those of its `Literal` annotation."""
+    """Refuse a field whose value is not among those of its `Literal` annotation. A hyphen counts as an underscore."""
     annotations = {field.name: str(field.type) for field in dataclasses.fields(flow)}
     for name in names:
-        allowed, given = re.findall(r"['\"]([\w-]+)['\"]", annotations[name]), getattr(flow, name)
-        flow._require(given in allowed, f"{name}={given!r} is not an option", suggest(str(given), allowed))
+        allowed = re.findall(r"['\"](\w+)['\"]", annotations[name])
+        given = str(getattr(flow, name)).replace("-", "_")
+        flow._set(**{name: given})
+        flow._require(given in allowed, f"{name}={given!r} is not an option", suggest(given, allowed))
 
 
 def require_range(flow: AnyFlow, name: str, least: float, most: float = float("inf")) -> None:
@@ -34,16 +39,38 @@ def set_flows(flow: AnyFlow, *names: str, idempotent: bool = False) -> None:
     flow._set(**{name: as_flow(slot, idempotent=idempotent) for name, slot in slots.items() if slot is not None})
 
 
-def members(given: FlowLike | Iterable[FlowLike] | Mapping[str, FlowLike]) -> dict[str, AnyFlow]:
-    """One flow or several, by name. In a list a name may come again, and is then numbered, as in `critic#2`."""
+def require_inline(flow: AnyFlow, *names: str) -> None:
+    """Refuse a callback that would give a coroutine, which is always true."""
+    for name in names:
+        given = getattr(flow, name)
+        plain = given is None or isinstance(given, str | Flow) or (callable(given) and not is_async(given))
+        flow._require(plain, f"{name} is not a plain function", "Use `def`. It runs inline, so it must do no I/O.")
+
+
+def members(
+    given: FlowLike | Iterable[FlowLike] | Mapping[str, FlowLike], *, idempotent: bool = False
+) -> dict[str, AnyFlow]:
+    """One flow or several, by name. In a list a name may come again, and is then numbered, as in `critic_2`."""
     if isinstance(given, Mapping):
-        return by_name(given)
+        return {name: as_flow(member, idempotent=idempotent) for name, member in given.items()}
     named: dict[str, AnyFlow] = {}
-    seen: dict[str, int] = {}
-    for member in map(as_flow, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]):
-        seen[member.name] = seen.get(member.name, 0) + 1
-        named[member.name if seen[member.name] == 1 else f"{member.name}#{seen[member.name]}"] = member
+    seen: Counter[str] = Counter()
+    for candidate in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
+        member = as_flow(candidate, idempotent=idempotent)
+        name = member.name
+        while name in named:
+            seen[member.name] += 1
+            name = f"{member.name}_{seen[member.name] + 1}"
+        named[name] = member
     return named
+
+
+def named_nodes(flow: AnyFlow, given: Mapping[str, Node | FlowLike] | Sequence[Node | FlowLike]) -> dict[str, Node]:
+    """Nodes by name, from a mapping or from a list in which no name comes twice."""
+    nodes = as_nodes(list(given.values()) if isinstance(given, Mapping) else given, flow.name)
+    names = list(given if isinstance(given, Mapping) else by_name(node.flow for node in nodes))
+    flow._require(all(isinstance(name, str) and name for name in names), "a name is not text", "Put it in quotes.")
+    return dict(zip(names, nodes, strict=True))
 
 
 def total(*parts: int | None, times: int = 1) -> int | None:

@@ -1,0 +1,69 @@
+"""Judging a piece of work, whether the judge is a model, a function or a command."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..core import Call, Result, gather, plain, warn
+from ..core.errors import FlowTimeout
+from .briefs import is_code
+from .command import CheckFailed
+from .decisions import Decision, Parser, Query, Verdict, decide_all, text_of, verdict
+
+JUDGE = (
+    "Judge whether the draft does all that the task asks. In the feedback, say exactly what must change, if anything. "
+    "Score it from 0 (useless) to 1 (nothing to improve)."
+)
+
+
+async def review(panel: Sequence[Query], threshold: float | None = None, parse: Parser | None = None) -> list[Verdict]:
+    """Each judge's verdict, with `passed` settled: by the score if there is a threshold, whatever the judge said.
+
+    A model whose verdict cannot be read has not passed the work. A judge that fails is an error.
+    """
+    if not any(is_code(query.flow) for query in panel):
+        decisions = await decide_all(panel, verdict("passed" if threshold is None else "score"), parse=parse)
+        verdicts = [_failing_safe(decision) for decision in decisions]
+    elif all(is_code(query.flow) for query in panel):
+        results = await gather((Call(q.flow, q.brief.to(q.flow), q.name, q.tag) for q in panel), fail_fast=False)
+        verdicts = [_from_code(result, threshold, parse) for result in results]
+    else:  # the code goes first, so that an error in it costs no model calls
+        code = iter(await review([q for q in panel if is_code(q.flow)], threshold, parse))
+        models = iter(await review([q for q in panel if not is_code(q.flow)], threshold, parse))
+        return [next(code if is_code(query.flow) else models) for query in panel]
+    return [v if threshold is None or v.score is None else replace(v, passed=v.score >= threshold) for v in verdicts]
+
+
+def failed_check(result: Result[Any]) -> CheckFailed | None:
+    """The failed check behind a call's error, if there is one."""
+    return next((e for e in result.error.chain() if isinstance(e, CheckFailed)), None) if result.error else None
+
+
+def _failing_safe(decision: Decision[Verdict]) -> Verdict:
+    if not decision.unreadable:
+        return decision.require()
+    warn(f"the verdict of {decision.result.name} cannot be read, so it is no pass: {decision.unreadable}")
+    return Verdict(False, feedback="The review could not be read. Check the draft against the task yourself.")
+
+
+def _from_code(result: Result[Any], threshold: float | None, parse: Parser | None) -> Verdict:
+    """Code may give a verdict as a model does, or just say what is wrong, in text or a list: nothing, if it passes."""
+    if failed := failed_check(result):
+        return Verdict(False, feedback=failed.feedback)
+    if isinstance(result.error, FlowTimeout):
+        return Verdict(False, feedback=f"The check {result.error.message}.")
+    said = plain(result.output)
+    if result.verified is False:
+        return Verdict(False, feedback=text_of(said))
+    explicit = isinstance(said, bool) or (isinstance(said, dict) and "passed" in said)
+    if not parse and ((result.verified and not explicit) or said in (None, "", [])):
+        return Verdict(True)
+    try:
+        return verdict("passed" if threshold is None else "either").read(result.output, parse)
+    except ValueError as problem:
+        if isinstance(said, str | list):
+            return Verdict(False, feedback=said if isinstance(said, str) else "\n".join(map(text_of, said)))
+        fix = "Return True, False or what is wrong. A score from 0 to 1 needs threshold=."
+        return Decision[Verdict](result, unreadable=str(problem)).require(fix)

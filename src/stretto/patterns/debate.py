@@ -1,0 +1,155 @@
+"""`Debate`: advocates argue, and a judge decides."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+from ..core import (
+    MAX_CONCURRENT,
+    AnyFlow,
+    Call,
+    Flow,
+    FlowLike,
+    In,
+    Json,
+    Out,
+    Result,
+    as_flow,
+    as_text,
+    draft,
+    emit,
+    gather,
+    tuning,
+)
+from .briefs import Brief, Parts, Wording, stand_in
+from .decisions import TEXT, Form, Parser, decide, enum, field, most_calls, number, one_of, record, text_of
+from .merging import survivors
+from .options import Count, members, set_flows, total
+
+OPEN = "Give your proposal for the task, and your strongest reasons for it."
+REBUT = (
+    "Answer the other proposals and the judge's feedback: concede what is right and rebut what is wrong. "
+    "Then give your whole proposal as it now stands, since it will be read by itself."
+)
+RULE = (
+    "Judge which proposal serves the task best, by its merits and not its place or length. Give your reasons, what "
+    "choosing it trades away, what would reverse your decision, and feedback for the advocates. Score the winner from "
+    '0 to 1. "agreed" is true only if all the proposals now say the same.'
+)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """The record of a decision."""
+
+    winner: str
+    score: float | None = None
+    feedback: str = ""
+    reasons: str = ""
+    trade_offs: str = ""
+    reverse_if: str = ""
+    agreed: bool = False
+
+
+@dataclass(frozen=True)
+class Round:
+    proposals: Mapping[str, Any]
+    judgement: Judgement
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DebateResult(Result[Out]):
+    winner: str = ""
+    rounds: Sequence[Round] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Debate(Flow[In, Out, DebateResult[Out]]):
+    """Gives the proposal that wins the last round. Openings are blind, and it stops early once the advocates agree.
+
+    A round needs two proposals, and a judge who names no advocate is an error.
+    """
+
+    advocates: Sequence[FlowLike] | Mapping[str, FlowLike]
+    judge: FlowLike | None = None
+    """By default, an agent on the first advocate's model."""
+    _: KW_ONLY
+    max_rounds: int = 2
+    max_concurrent: int = tuning(MAX_CONCURRENT)
+    parse_judgement: Parser | None = None
+    opening_prompt: Wording = OPEN
+    rebuttal_prompt: Wording = REBUT
+    judge_prompt: Wording = RULE
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(advocates=(advocates := members(self.advocates)))
+        self._require(len(advocates) > 1, "it needs at least two advocates", "Write Debate([first, second]).")
+        set_flows(self, "judge", idempotent=True)
+        self._count("max_rounds")
+        self._count("max_concurrent")
+
+    @cached_property
+    def _judge(self) -> AnyFlow:
+        return as_flow(self.judge or stand_in("judge", members(self.advocates).values()))
+
+    def max_calls(self, count: Count) -> int | None:
+        arguing = map(count, members(self.advocates).values())
+        return total(*arguing, most_calls(self._judge, count), times=self.max_rounds)
+
+    async def execute(self, input: Any) -> DebateResult[Any]:
+        advocates, rounds = members(self.advocates), list[Round]()
+        result: DebateResult[Any] = DebateResult(rounds=rounds)
+        draft(result)
+        for round in range(1, self.max_rounds + 1):
+            calls = (Call(f, self._brief(input, name, rounds).to(f), name, round) for name, f in advocates.items())
+            argued = await gather(calls, max_concurrent=self.max_concurrent, fail_fast=False)
+            survivors(argued, 2)
+            results = {name: step for name, step in zip(advocates, argued, strict=True) if step.ok}
+            proposals = {name: step.output for name, step in results.items()}
+            judgement = await self._rule(input, proposals, round)
+            rounds.append(Round(proposals, judgement))
+            result.winner, result.best = judgement.winner, proposals[judgement.winner]
+            emit("debate_round", round=round, winner=result.winner, score=judgement.score, agent_count=len(proposals))
+            if judgement.agreed or len({as_text(proposal).strip() for proposal in proposals.values()}) == 1:
+                break
+        result.rests_on = [results[result.winner]]
+        return result
+
+    def _brief(self, input: Any, name: str, rounds: Sequence[Round]) -> Brief:
+        others = Parts(rounds[-1].proposals if rounds else {})
+        material = {"task": input, "your_proposal": others.pop(name, None), "other_proposals": others}
+        if not rounds:
+            return Brief(material | {"feedback": None}, self.opening_prompt, "task")
+        last = rounds[-1].judgement
+        return Brief(material | {"feedback": last.feedback or last.reasons or None}, self.rebuttal_prompt)
+
+    async def _rule(self, input: Any, proposals: Mapping[str, Any], round: int) -> Judgement:
+        names, first = list(proposals), (round - 1) % len(proposals)
+        order = (*names[first:], *names[:first])  # judges favour a place, so nobody keeps one
+        brief = Brief(
+            {"task": input, "proposals": Parts({n: proposals[n] for n in order})}, self.judge_prompt, "proposals"
+        )
+        return (await decide(self._judge, _form(order), brief, tag=round, parse=self.parse_judgement)).require()
+
+
+@lru_cache(maxsize=256)
+def _form(names: tuple[str, ...]) -> Form[Judgement]:
+    notes = "reasons", "trade_offs", "reverse_if", "feedback"
+
+    def build(fields: dict[str, Json]) -> Judgement:
+        return Judgement(
+            one_of(field(fields, "winner", "winner_id"), names, "winner"),
+            None if fields.get("score") is None else number(fields["score"], "score", 1),
+            agreed=fields.get("agreed") is True,
+            **{note: text_of(fields.get(note)) for note in notes},
+        )
+
+    score = {"type": "number", "minimum": 0, "maximum": 1}
+    schema = record(
+        reasons=TEXT, winner=enum(names), **dict.fromkeys(notes[1:], TEXT), score=score, agreed={"type": "boolean"}
+    )
+    return Form(schema, build, "winner", ("WINNER",))

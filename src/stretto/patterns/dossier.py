@@ -1,0 +1,162 @@
+"""`Dossier`: what several sources say about a question, cited, with their conflicts and gaps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any
+
+from ..core import (
+    MAX_CONCURRENT,
+    AnyFlow,
+    Call,
+    Flow,
+    FlowLike,
+    Result,
+    StrettoError,
+    TooFewSucceeded,
+    as_flow,
+    as_text,
+    blame,
+    by_name,
+    draft,
+    emit,
+    gather,
+    tuning,
+    warn,
+)
+from .briefs import Brief, Parts, Wording, stand_in
+from .decisions import Query, decide, decide_all, most_calls
+from .evidence import EXTRACT, Claim, Finding, comparable, is_quoted, report, synthesis
+from .options import Count, set_flows, total
+
+READ = (
+    "List the claims in this source that bear on the question. Back each with a short quote, copied word for word from "
+    "the source. Under gaps, list what the question needs and the source does not say."
+)
+RECONCILE = (
+    "Answer the question in findings, using only this evidence and citing the sources of each. Where sources disagree, "
+    "put both sides under conflicts, and do not pick one. Under gaps, list what no source settles."
+)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DossierResult(Result[str]):
+    findings: Sequence[Finding] = ()
+    conflicts: Sequence[Finding] = ()
+    gaps: Sequence[str] = ()
+    claims: list[Claim] = field(default_factory=list)
+    """Those whose quote is in their source."""
+    rejected: list[Claim] = field(default_factory=list)
+    """Those whose quote is not. The synthesizer never sees them."""
+    failed: dict[str, str] = field(default_factory=dict)
+    """Why each source that was of no use was not."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dossier(Flow[Any, str, DossierResult]):
+    """Reads each source by itself, checks every quote in code, and gives a cited report. Two sources must be usable."""
+
+    sources: Mapping[str, FlowLike | str] | Sequence[FlowLike]
+    """Each is a text, or a flow that gets the question and gives one."""
+    synthesizer: FlowLike
+    _: KW_ONLY
+    extractor: FlowLike | None = None
+    """Finds the claims in one source. By default, an agent on the synthesizer's model."""
+    max_concurrent: int = tuning(MAX_CONCURRENT)
+    extractor_prompt: Wording = READ
+    synthesizer_prompt: Wording = RECONCILE
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = self.sources if isinstance(self.sources, Mapping) else by_name(self.sources)
+        self._set(sources={name: s if isinstance(s, str) else as_flow(s) for name, s in given.items()})
+        self._require(len(given) > 1, "it needs at least two sources", 'Write Dossier({"a": first, "b": second}, ...).')
+        set_flows(self, "synthesizer", "extractor", idempotent=True)
+        self._count("max_concurrent")
+
+    @cached_property
+    def _extractor(self) -> AnyFlow:
+        return as_flow(self.extractor or stand_in("extractor", [as_flow(self.synthesizer)]))
+
+    def _flows(self) -> dict[str, AnyFlow]:
+        assert isinstance(self.sources, Mapping)
+        return {name: source for name, source in self.sources.items() if isinstance(source, Flow)}
+
+    def max_calls(self, count: Count) -> int | None:
+        reading = total(most_calls(self._extractor, count), times=len(self.sources))
+        return total(*map(count, self._flows().values()), reading, most_calls(as_flow(self.synthesizer), count))
+
+    async def execute(self, input: Any) -> DossierResult:
+        result, errors = DossierResult(), dict[str, StrettoError]()
+        draft(result)
+        texts = await self._fetch(input, errors)
+        self._require_two(texts, errors)
+        evidence = await self._extract(input, texts, result, errors)
+        result.failed = {name: error.message for name, error in errors.items()}
+        self._require_two(evidence, errors)
+        for name, reason in result.failed.items():
+            warn(f"went on without {name}: {reason}")
+        material = {"question": input, "evidence": evidence, "unusable_sources": result.failed or None}
+        brief = Brief(material, self.synthesizer_prompt, "evidence")
+        found = (await decide(as_flow(self.synthesizer), synthesis(tuple(evidence)), brief)).require()
+        result.findings, result.conflicts, result.gaps = found
+        result.best = report(
+            {
+                "Findings": result.findings,
+                "Conflicts": result.conflicts,
+                "Gaps": result.gaps,
+                "Unusable sources": [f"{name}: {reason}" for name, reason in result.failed.items()],
+                "Evidence": [f'[{claim.source}] "{claim.quote}"' for claim in result.claims],
+            }
+        )
+        return result
+
+    async def _fetch(self, input: Any, errors: dict[str, StrettoError]) -> dict[str, str]:
+        assert isinstance(self.sources, Mapping)
+        calls = [Call(source, input, name) for name, source in self._flows().items()]
+        results = await gather(calls, max_concurrent=self.max_concurrent, fail_fast=False)
+        fetched = dict(zip(self._flows(), results, strict=True))
+        errors |= {name: result.error for name, result in fetched.items() if result.error}
+        usable = {name: source for name, source in self.sources.items() if name not in errors}
+        return {name: as_text(fetched[name].output if name in fetched else source) for name, source in usable.items()}
+
+    async def _extract(
+        self, input: Any, texts: Mapping[str, str], result: DossierResult, errors: dict[str, StrettoError]
+    ) -> Parts:
+        briefs = {
+            n: Brief({"question": input, "source": text}, self.extractor_prompt, "source") for n, text in texts.items()
+        }
+        queries = [Query(self._extractor, brief, tag=name) for name, brief in briefs.items()]
+        evidence = Parts()
+        for name, decision in zip(
+            texts, await decide_all(queries, EXTRACT, max_concurrent=self.max_concurrent), strict=True
+        ):
+            if error := decision.failure():
+                errors[name] = error
+                continue
+            extract, source = decision.require(), comparable(texts[name])
+            kept = [pair for pair in extract.claims if is_quoted(pair[1], source)]
+            result.claims += [Claim(name, *pair) for pair in kept]
+            result.rejected += (rejected := [Claim(name, *pair) for pair in extract.claims if pair not in kept])
+            emit("dossier_source", source=name, claims=len(kept), rejected=len(rejected))
+            for claim in rejected:
+                warn(f"a claim was dropped, because {name} does not say {claim.quote!r:.200}")
+            if kept:
+                evidence[name] = {
+                    "claims": [{"claim": claim, "quote": quote} for claim, quote in kept],
+                    "gaps": extract.gaps,
+                }
+            else:
+                blame(decision.result)
+                errors[name] = StrettoError("no claim is backed by a quote from it")
+        return evidence
+
+    def _require_two(self, usable: Mapping[str, Any], errors: Mapping[str, StrettoError]) -> None:
+        if len(usable) < 2:
+            reasons = "; ".join(f"{name}: {error.message}" for name, error in errors.items())
+            message = f"{len(usable)} of {len(self.sources)} sources can be used, and 2 must ({reasons:.1000})"
+            raise TooFewSucceeded(
+                message, fix="Resume to try them again, or add a source.", causes=list(errors.values())
+            )

@@ -1,0 +1,114 @@
+"""`Loop`: repeat until done."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from ..core import Flow, FlowLike, In, LimitExceeded, Out, Result, as_flow, call_with, draft, emit, plain, tuning
+from .briefs import Brief, Wording, the_task
+from .checks import JUDGE, review
+from .decisions import Query, Verdict, most_calls
+from .options import Count, require_inline, set_flows, total
+from .templates import condition
+
+GO_ON = "Do the task, going on from your previous result if there is one. Give the whole result so far."
+SAY_DONE = 'When nothing is left to do, end with a line that says only "LOOP: DONE".'
+_MARKER = re.compile(r"[*`\s]*LOOP:[*\s]*(DONE|CONTINUE)[*`.\s]*", re.IGNORECASE)
+
+
+class NotConverged(LimitExceeded):
+    """A loop reached its cap. `last` is its last output."""
+
+    code = "not_converged"
+    last: Any = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class LoopResult(Result[Out]):
+    iterations: int = 0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Loop(Flow[In, Out, LoopResult[Out]]):
+    """Runs the body until `until` holds and the judge passes it. With neither, the body must say `LOOP: DONE`.
+
+    Plain code gets its own last output. An agent gets the task, that output and the judge's feedback.
+    """
+
+    body: FlowLike
+    _: KW_ONLY
+    judge: FlowLike | None = None
+    until: Callable[..., Any] | str | None = None
+    """A function of the output (and the iteration), or a condition over `input`, `output` and `iteration`."""
+    max_iterations: int = tuning(5)
+    body_prompt: Wording = GO_ON
+    judge_prompt: Wording = JUDGE
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        set_flows(self, "body")
+        set_flows(self, "judge", idempotent=True)
+        self._count("max_iterations")
+        self._require(not isinstance(self.until, Flow), "until is a flow", "Pass it as judge=.")
+        require_inline(self, "until")
+        if isinstance(self.until, str):
+            condition(self.until)
+
+    @property
+    def output_type(self) -> Any:
+        return as_flow(self.body).output_type
+
+    def max_calls(self, count: Count) -> int | None:
+        judging = most_calls(as_flow(self.judge), count) if self.judge else 0
+        return total(count(as_flow(self.body)), judging, times=self.max_iterations)
+
+    async def execute(self, input: Any) -> LoopResult[Any]:
+        body, says_done = as_flow(self.body), not (self.judge or self.until)
+        result: LoopResult[Any] = LoopResult()
+        draft(result)
+        brief = Brief(
+            {"task": input, "previous": None, "feedback": None}, self.body_prompt if says_done else the_task, "task"
+        )
+        for iteration in range(1, self.max_iterations + 1):
+            step = await body.attempt(brief.to(body, SAY_DONE if says_done else ""), tag=iteration)
+            if says_done:
+                output, verdict = _unmarked(step.output, result.best)
+                result.best, result.iterations = output, iteration
+            else:
+                result.best, result.iterations = step.output, iteration
+                verdict = await self._judge(input, step.output, iteration)
+            emit("loop_iteration", iteration=iteration, done=verdict.passed, feedback=verdict.feedback)
+            if verdict.passed:
+                result.verified, result.rests_on = True if self.judge else None, [step]
+                return result
+            material = {"task": input, "previous": result.best, "feedback": verdict.feedback or None}
+            brief = Brief(material, self.body_prompt, "previous")
+        message = f"it is not done after max_iterations={self.max_iterations}"
+        fix = "Raise max_iterations and resume. The last output is in error.result.best."
+        raise NotConverged(message, fix=fix, last=plain(result.best))
+
+    async def _judge(self, input: Any, output: Any, iteration: int) -> Verdict:
+        if isinstance(self.until, str):
+            holds = condition(self.until)({"input": input, "output": output, "iteration": iteration})
+        else:
+            holds = self.until is None or bool(call_with(self.until, output, iteration))
+        if not (holds and self.judge):
+            return Verdict(holds)
+        brief = Brief({"task": input, "draft": output}, self.judge_prompt, "draft")
+        [verdict] = await review([Query(as_flow(self.judge), brief, tag=iteration)])
+        return verdict
+
+
+def _unmarked(output: Any, previous: Any) -> tuple[Any, Verdict]:
+    """The output without the marker in its first or last line, and what that said. A marker alone keeps `previous`."""
+    lines = output.strip().splitlines(keepends=True) if isinstance(output, str) else []
+    said = {
+        place: found[1].upper() for place in (0, len(lines) - 1) if lines and (found := _MARKER.fullmatch(lines[place]))
+    }
+    if not said:
+        return output, Verdict(False)
+    rest = "".join(line for place, line in enumerate(lines) if place not in said).strip()
+    return rest or previous or "", Verdict("CONTINUE" not in said.values())

@@ -1,0 +1,134 @@
+"""`Monitor`: poll with code, and call a model only when something has happened."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from ..core import (
+    BadInput,
+    Flow,
+    FlowLike,
+    In,
+    LimitExceeded,
+    Out,
+    Result,
+    as_flow,
+    as_text,
+    call_with,
+    draft,
+    emit,
+    sleep,
+    tuning,
+    warn,
+)
+from ..core.processes import CannotStart
+from .briefs import Brief, Wording
+from .checks import failed_check
+from .command import CommandResult
+from .options import Count, require_choice, require_inline, require_range, set_flows, total
+
+REACT = "A probe has made this observation, which is what it was watching for. Act on it as the task says."
+
+
+class NotTriggered(LimitExceeded):
+    """A monitor used all its checks, and its trigger never fired."""
+
+    code = "not_triggered"
+
+
+@dataclass(frozen=True)
+class Observation:
+    check: int
+    ok: bool
+    """The probe did not fail, exit with an error or return `False`."""
+    output: Any
+    """What it gave or, if it failed, what it had to say."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MonitorResult(Result[Out]):
+    triggered: bool = False
+    observations: Sequence[Observation] = ()
+
+    @property
+    def checks(self) -> int:
+        return len(self.observations)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Monitor(Flow[In, Out, MonitorResult[Out]]):
+    """Runs the probe until the trigger fires, and then the reactor, once. A probe that cannot start is an error."""
+
+    probe: FlowLike
+    reactor: FlowLike
+    _: KW_ONLY
+    trigger: str | re.Pattern[str] | Callable[..., Any] = "success"
+    """One of "success" and "failure", a regular expression for the output, or a function of any output it gives."""
+    interval: float = 10.0
+    max_checks: int = tuning(6)
+    on_exhausted: Literal["raise", "accept_last"] = "raise"
+    """With "accept_last", a trigger that never fires gives the last observation's output, and `triggered` is False."""
+    reactor_prompt: Wording = REACT
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        set_flows(self, "probe", idempotent=True)
+        set_flows(self, "reactor")
+        self._count("max_checks")
+        require_range(self, "interval", 0)
+        require_choice(self, "on_exhausted")
+        self._require(not isinstance(self.trigger, Flow), "the trigger is a flow", "Put it after the probe, with >>.")
+        if not isinstance(self.trigger, str | re.Pattern):
+            require_inline(self, "trigger")
+            return
+        try:
+            re.compile(self.trigger)
+        except re.error as error:
+            self._require(False, f"the trigger is not a regular expression: {error}", "Escape it with re.escape.")
+
+    def max_calls(self, count: Count) -> int | None:
+        return total(total(count(as_flow(self.probe)), times=self.max_checks), count(as_flow(self.reactor)))
+
+    async def execute(self, input: Any) -> MonitorResult[Any]:
+        observations: list[Observation] = []
+        result: MonitorResult[Any] = MonitorResult(observations=observations, rests_on=[])
+        draft(result)
+        for check in range(1, self.max_checks + 1):
+            if check > 1:
+                await sleep(self.interval)
+            probed = await as_flow(self.probe).attempt(input, tag=check)
+            observations.append(seen := _observe(check, probed))
+            result.triggered = self._fires(seen, probed)
+            emit("monitor_check", check=check, ok=seen.ok, triggered=result.triggered)
+            if result.triggered:
+                reactor = as_flow(self.reactor)
+                brief = Brief({"task": input, "observation": seen.output}, self.reactor_prompt, "observation")
+                reaction = await reactor.attempt(brief.to(reactor))
+                result.best, result.rests_on = reaction.output, [reaction]
+                return result
+        result.best = seen.output
+        problem = f"the trigger did not fire in max_checks={self.max_checks}; the last saw: {as_text(seen.output):.300}"
+        if self.on_exhausted == "raise":
+            raise NotTriggered(problem, fix="Raise max_checks and resume, to go on watching.")
+        warn(problem)
+        return result
+
+    def _fires(self, seen: Observation, probed: Result[Any]) -> bool:
+        if self.trigger in ("success", "failure"):
+            return seen.ok == (self.trigger == "success")
+        if isinstance(self.trigger, str | re.Pattern):
+            printed = probed.stdout + probed.stderr if isinstance(probed, CommandResult) else as_text(seen.output)
+            return bool(re.search(self.trigger, printed))
+        return probed.ok and bool(call_with(self.trigger, seen.output, probed))
+
+
+def _observe(check: int, probed: Result[Any]) -> Observation:
+    if not probed.error:
+        return Observation(check, probed.verified is not False and probed.output is not False, probed.output)
+    if isinstance(probed.error, CannotStart | BadInput):
+        raise probed.error
+    failed = failed_check(probed)
+    return Observation(check, False, failed.feedback if failed else probed.error.message)

@@ -1,0 +1,178 @@
+"""`Orchestrate`: plan subtasks, work on them side by side, and merge what comes back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache, partial
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, Literal
+
+from ..agents.tools import can_write
+from ..core import MAX_CONCURRENT, Flow, FlowLike, In, Json, Out, Result, as_flow, draft, emit, tuning, warn
+from .briefs import Brief, Parts, Wording
+from .checks import JUDGE, review
+from .command import CheckFailed
+from .dag import Dag
+from .decisions import TEXT, Form, Query, Verdict, array, decide, field, fields_of, listed, most_calls, record, text_of
+from .merging import collect_outputs
+from .node import Context, Node
+from .options import Count, require_choice, set_flows, total
+
+PLAN = (
+    "Split the goal into as few subtasks as it needs, each of which one worker can do alone. Number them from 1. "
+    "A subtask lists in depends_on only those whose results it needs; the others are done at the same time."
+)
+WORK = "Do your subtask, which is one part of the goal, and give a compact result."
+MERGE = (
+    "Answer the goal from these findings, and say what is missing because a subtask failed. "
+    "If there is feedback on your draft, revise the draft to meet it."
+)
+
+
+@dataclass(frozen=True)
+class Subtask:
+    id: str
+    task: Any
+    depends_on: Sequence[str] = ()
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class OrchestrateResult(Result[Out]):
+    plan: Sequence[Subtask] = ()
+    results: Sequence[Result[Any]] = ()
+    """Of each subtask, in the plan's order."""
+    verdict: Verdict | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Orchestrate(Flow[In, Out, OrchestrateResult[Out]]):
+    """The plan is checked before any worker starts. The synthesizer is told what failed; one subtask must succeed."""
+
+    planner: FlowLike
+    worker: FlowLike
+    synthesizer: FlowLike
+    _: KW_ONLY
+    verify: FlowLike | None = None
+    """Judges the answer against the goal."""
+    verify_policy: Literal["revise", "note", "fail"] = "revise"
+    """For an answer that does not pass. If it never does, "fail" raises, and the others give `verified=False`."""
+    max_revisions: int = 1
+    max_subtasks: int = 8
+    """A longer plan goes back to the planner."""
+    max_concurrent: int = tuning(MAX_CONCURRENT)
+    """A worker that can write does one subtask at a time."""
+    planner_prompt: Wording = PLAN
+    worker_prompt: Wording = WORK
+    synthesizer_prompt: Wording = MERGE
+    verify_prompt: Wording = JUDGE
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        set_flows(self, "worker", "synthesizer")
+        set_flows(self, "planner", "verify", idempotent=True)
+        require_choice(self, "verify_policy")
+        for name, least in (("max_revisions", 0), ("max_subtasks", 1), ("max_concurrent", 1)):
+            self._count(name, least)
+
+    @property
+    def _attempts(self) -> int:
+        return 1 + self.max_revisions if self.verify and self.verify_policy == "revise" else 1
+
+    def max_calls(self, count: Count) -> int | None:
+        verifying = most_calls(as_flow(self.verify), count) if self.verify else 0
+        return total(
+            most_calls(as_flow(self.planner), count),
+            total(count(as_flow(self.worker)), times=self.max_subtasks),
+            total(count(as_flow(self.synthesizer)), verifying, times=self._attempts),
+        )
+
+    async def execute(self, input: Any) -> OrchestrateResult[Any]:
+        brief = Brief({"max_subtasks": self.max_subtasks, "goal": input}, self.planner_prompt, "goal")
+        plan = (await decide(as_flow(self.planner), _form(self.max_subtasks), brief)).require()
+        emit("orchestrate_plan", subtasks=plan)
+        result: OrchestrateResult[Any] = OrchestrateResult(plan=plan)
+        draft(result)
+        work = await self._graph(plan).attempt(input)
+        _, result.results = work.output, work.steps
+        findings, failed = Parts(), Parts()
+        for subtask, step in zip(plan, work.steps, strict=True):
+            if step.ok:
+                findings[subtask.id] = {"subtask": subtask.task, "result": step.output}
+            else:
+                why = step.error.message if step.error else "it needs a subtask that failed"
+                failed[subtask.id] = {"subtask": subtask.task, "error": why}
+        material = {"goal": input, "findings": findings, "failed": failed, "draft": None, "feedback": None}
+        synthesizer = as_flow(self.synthesizer)
+        for attempt in range(1, self._attempts + 1):
+            answer = await synthesizer.attempt(
+                Brief(material, self.synthesizer_prompt, "findings").to(synthesizer), tag=attempt
+            )
+            result.best, result.rests_on = answer.output, [work, answer]
+            if not self.verify:
+                return result
+            brief = Brief({"task": input, "draft": answer.output}, self.verify_prompt, "draft")
+            [verdict] = await review([Query(as_flow(self.verify), brief, tag=attempt)])
+            result.verdict, result.verified = verdict, verdict.passed
+            emit(
+                "orchestrate_verdict",
+                attempt=attempt,
+                passed=verdict.passed,
+                score=verdict.score,
+                feedback=verdict.feedback,
+            )
+            if verdict.passed:
+                return result
+            material = material | {"draft": answer.output, "feedback": verdict.feedback or "Not good enough yet."}
+        problem = f"the answer did not pass verification: {verdict.feedback:.500}".rstrip(": ")
+        if self.verify_policy == "fail":
+            raise CheckFailed(problem, fix='Use verify_policy="revise" to have it revised.', feedback=verdict.feedback)
+        warn(problem)
+        return result
+
+    def _graph(self, plan: Sequence[Subtask]) -> Dag[Any, Any]:
+        worker = as_flow(self.worker)
+
+        def assignment(subtask: Subtask, context: Context) -> Any:
+            needed = Parts({id: context.outputs[id] for id in subtask.depends_on})
+            material = {"goal": context.input, "earlier_results": needed, "subtask": subtask.task}
+            return Brief(material, self.worker_prompt, "subtask").to(worker)
+
+        return Dag(
+            {task.id: Node(worker, deps=task.depends_on, transform=partial(assignment, task)) for task in plan},
+            name="subtasks",
+            merge=collect_outputs,
+            on_node_error="skip_downstream",
+            max_concurrent=1 if can_write(worker) else self.max_concurrent,
+        )
+
+
+@lru_cache
+def _form(most: int) -> Form[list[Subtask]]:
+    number = {"type": "integer"}
+    schema = record(subtasks=array(record(id=number, task=TEXT, depends_on=array(number))))
+    return Form(schema, partial(_plan, most), "subtasks")
+
+
+def _plan(most: int, fields: Mapping[str, Json]) -> list[Subtask]:
+    """The subtasks, renumbered from 1 so that no text from a model ends up in a path."""
+    given = listed(field(fields, "subtasks", "tasks", "plan"), "subtasks")
+    if not 1 <= len(given) <= most:
+        raise ValueError(f"the plan must have from 1 to {most} subtasks, not {len(given)}")
+    items = [fields_of(item) if isinstance(item, dict) else {"task": item} for item in given]
+    numbers = {text_of(item.get("id", place)): str(place) for place, item in enumerate(items, 1)}
+    if len(numbers) < len(items):
+        raise ValueError("two subtasks have the same id")
+    plan = []
+    for (id, number), item in zip(numbers.items(), items, strict=True):
+        deps = [text_of(dep) for dep in listed(field(item, "depends_on", "deps"), "depends_on")]
+        if unknown := [dep for dep in deps if dep not in numbers]:
+            raise ValueError(f"subtask {id:.40} depends on {unknown[0]:.40}, which is not in the plan")
+        if (task := field(item, "task", "subtask", "description")) in (None, ""):
+            raise ValueError(f'subtask {id:.40} has no "task"')
+        plan.append(Subtask(number, task, [numbers[dep] for dep in deps]))
+    try:
+        TopologicalSorter({subtask.id: subtask.depends_on for subtask in plan}).prepare()
+    except CycleError:
+        raise ValueError("depends_on goes in a circle; no subtask may need itself or one that needs it") from None
+    return plan

@@ -1,0 +1,128 @@
+"""`Race`: the first acceptable answer wins."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from ..core import (
+    MAX_CONCURRENT,
+    Flow,
+    FlowLike,
+    Group,
+    In,
+    Out,
+    Result,
+    StrettoError,
+    TooFewSucceeded,
+    blame,
+    call_with,
+    emit,
+    sleep,
+    tuning,
+    warn,
+)
+from ..core.functions import flow
+from .briefs import Brief, Wording
+from .checks import JUDGE, review
+from .decisions import Query, most_calls
+from .options import Count, members, require_inline, require_range, total
+from .templates import condition
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class RaceResult(Result[Out]):
+    winner: str = ""
+    results: Sequence[Result[Any]] = ()
+    """Of every contender that started, in the order declared."""
+
+
+@flow(name="stagger")
+async def _timer(seconds: float) -> None:
+    await sleep(seconds)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Race(Flow[In, Out, RaceResult[Out]]):
+    """Gives the first output that is accepted. The losers are cancelled at once, and what they spent is counted."""
+
+    contenders: Sequence[FlowLike] | Mapping[str, FlowLike]
+    _: KW_ONLY
+    accept: Callable[..., Any] | str | None = None
+    """A function of the output (and its result), a condition over `input` and `output`, or a flow that judges it."""
+    min_success: int = 1
+    """How many must be accepted before the first of them is declared the winner."""
+    stagger: float | None = None
+    """Seconds to wait before starting each backup. One starts at once when a contender drops out."""
+    max_concurrent: int = tuning(MAX_CONCURRENT)
+    accept_prompt: Wording = JUDGE
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(contenders=members(self.contenders))
+        self._require(self.contenders, "it has no contenders", "Write Race([first, second]).")
+        self._count("min_success", 1, len(self.contenders))
+        self._count("max_concurrent")
+        require_range(self, "stagger", 0)
+        require_inline(self, "accept")
+        if isinstance(self.accept, str):
+            condition(self.accept)
+
+    def max_calls(self, count: Count) -> int | None:
+        judging = most_calls(self.accept, count) if isinstance(self.accept, Flow) else 0
+        return total(*(total(count(contender), judging) for contender in members(self.contenders).values()))
+
+    async def execute(self, input: Any) -> RaceResult[Any]:
+        waiting = deque(members(self.contenders).items())
+        emit("race_start", contenders=[name for name, _ in waiting])
+        names: dict[int, str] = {}  # of the contenders, by their number in the group
+        accepted: dict[str, Result[Any]] = {}
+        refused: list[Result[Any]] = []
+        due, timer = self.min_success if self.stagger else len(waiting), None
+        async with Group() as group:
+            while len(accepted) < self.min_success <= len(self.contenders) - len(refused):
+                while waiting and len(names) < min(due, self.max_concurrent + len(accepted) + len(refused)):
+                    name, contender = waiting.popleft()
+                    names[group.start(contender, input, name)] = name
+                    if self.stagger and waiting and len(names) == due:
+                        timer = group.start(_timer, self.stagger)
+                index, result = await group.next()
+                if index not in names:
+                    due += index == timer
+                elif result.ok and await self._accepts(input, result):
+                    accepted[names[index]] = result
+                else:
+                    refused.append(result)
+                    due += 1
+        results = [result for index, result in enumerate(group.results) if index in names]
+        if len(accepted) < self.min_success:
+            raise self._lost(len(accepted), refused)
+        winner, best = next(iter(accepted.items()))
+        emit("race_winner", winner=winner)
+        if losers := [result.name for result in results if result.status == "cancelled"]:
+            emit("race_cancelled", cancelled=losers)
+        for result in refused:
+            if result.error:
+                warn(f"went on without {result.name}: {result.error.message}")
+        return RaceResult(best.output, rests_on=[best], winner=winner, results=results)
+
+    async def _accepts(self, input: Any, result: Result[Any]) -> bool:
+        if isinstance(self.accept, Flow):
+            brief = Brief({"task": input, "draft": result.output}, self.accept_prompt, "draft")
+            [verdict] = await review([Query(self.accept, brief, tag=result.name)])
+            return bool(verdict.passed)
+        if isinstance(self.accept, str):
+            return condition(self.accept)({"input": input, "output": result.output})
+        return self.accept is None or bool(call_with(self.accept, result.output, result))
+
+    def _lost(self, accepted: int, refused: Sequence[Result[Any]]) -> StrettoError:
+        if answers := [result for result in refused if result.ok]:
+            blame(*answers)
+        reasons = "; ".join(f"{r.name}: {r.error.message if r.error else 'not accepted'}" for r in refused[:5])
+        message = (
+            f"{accepted} of {len(self.contenders)} gave an acceptable answer, and {self.min_success} must ({reasons})"
+        )
+        causes = [result.error for result in refused if result.error]
+        return TooFewSucceeded(message, fix="Resume to try them again, or add a contender.", causes=causes)

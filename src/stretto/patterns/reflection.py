@@ -1,0 +1,65 @@
+"""`with_reflection`: a model whose every answer is judged and revised."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..agents.handoff import Handoff, Screen
+from ..agents.inputs import opening
+from ..core import Flow, call_with, configure, setting
+from ..core.frame import here
+from ..core.functions import flow
+from ..core.model import Model, Reply, Request
+from ..core.signature import Named
+from ..models.calling import complete, name_of
+from .briefs import Brief
+from .reflect import Reflect
+
+
+def with_reflection(model: Model | str, critics: Any = (), **options: Any) -> ReflectingModel:
+    """A model that puts each answer through `Reflect(model, critics, **options)`. Tool calls pass unjudged."""
+    return ReflectingModel(model, Reflect(Flow(), critics, **options))
+
+
+@dataclass(frozen=True)
+class ReflectingModel:
+    model: Model | str
+    reflect: Reflect[Any, Any]
+    """Its producer is filled in for each request."""
+
+    @property
+    def name(self) -> str:
+        return f"{name_of(self.model)} with reflection"
+
+    async def respond(self, request: Request) -> Reply:
+        first = await complete(request, self.model)
+        if first.message.tool_calls:
+            return first
+        replies = {first.message.text: first}
+
+        @flow
+        async def answer(prompt: Any, draft: str | None = None) -> str:
+            if draft is None:
+                return first.message.text
+            messages = [*request.messages, replies[draft].message, *opening(prompt, Screen(here(), Handoff(), False))]
+            reply = await complete(replace(request, messages=messages, tools=()), self.model)
+            replies[reply.message.text] = reply
+            return reply.message.text
+
+        @flow
+        async def reflection(task: str) -> Any:
+            if setting("model") is self:  # or a critic on the run's model would have critics of its own, without end
+                configure(model=self.model)
+            return await self.reflect.replace(producer=answer, build_retry_input=self._retry)(task)
+
+        task = "\n\n".join(f"{message.role}: {message.text}" for message in request.messages if message.text)
+        return replies[await reflection(task)]
+
+    complete = respond
+
+    def _retry(self, task: str, feedback: str, iteration: int, draft: str) -> Any:
+        if build := self.reflect.build_retry_input:
+            return Named(prompt=call_with(build, task, feedback, iteration, draft), draft=draft)
+        # The task and the draft are in the conversation already.
+        return Named(prompt=Brief({"feedback": feedback}, self.reflect.revise_prompt).prompt(), draft=draft)

@@ -1,0 +1,174 @@
+"""`Search`: generate, score, keep the best, refine."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field as attribute
+from typing import Any
+
+from ..agents.agent import Agent
+from ..core import (
+    MAX_CONCURRENT,
+    Call,
+    Flow,
+    FlowLike,
+    In,
+    Json,
+    Out,
+    Result,
+    TooFewSucceeded,
+    as_flow,
+    as_text,
+    draft,
+    emit,
+    gather,
+    tuning,
+    warn,
+)
+from .briefs import Brief, Parts, Wording, is_code
+from .decisions import TEXT, Form, Query, decide_all, field, most_calls, number, record, text_of
+from .merging import survivors
+from .options import Count, require_range, set_flows, total
+
+GENERATE = (
+    "Give one complete solution to the task, and nothing else. Several attempts are being made, so take an approach of "
+    "your own. If there is a draft, improve on it, using the feedback."
+)
+SCORE = "Say what would improve the candidate, and score how well it does the task, from 0 (useless) to 100 (perfect)."
+FINISH = "These are the best candidates, the best first. Give the final answer to the task, building on them."
+
+
+@dataclass(frozen=True)
+class Candidate:
+    output: Any
+    score: float | None
+    """`None` if the scoring failed."""
+    feedback: str
+    round: int
+    result: Result[Any] = attribute(repr=False)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class SearchResult(Result[Out]):
+    beam: Sequence[Candidate] = ()
+    """The best of all rounds, the best first."""
+    candidates: Sequence[Candidate] = ()
+    rounds: int = 0
+
+    @property
+    def best_score(self) -> float | None:
+        return self.beam[0].score if self.beam else None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Search(Flow[In, Out, SearchResult[Out]]):
+    """A beam search. Later rounds refine the best so far, and the best score never falls.
+
+    The output is the synthesizer's, or else the best candidate. One that comes up again is not scored again.
+    """
+
+    generator: FlowLike
+    scorer: FlowLike
+    """A model scores from 0 to 100. Code may use any scale on which higher is better."""
+    synthesizer: FlowLike | None = None
+    _: KW_ONLY
+    candidates: int = 3
+    """In each round."""
+    beam_width: int = 1
+    max_rounds: int = 2
+    target: float | None = None
+    """Stop at this score. The result is verified if it was reached, and `verified=False` if not."""
+    max_concurrent: int = tuning(MAX_CONCURRENT)
+    generator_prompt: Wording = GENERATE
+    scorer_prompt: Wording = SCORE
+    synthesizer_prompt: Wording = FINISH
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        set_flows(self, "generator", "synthesizer")
+        set_flows(self, "scorer", idempotent=True)
+        for name in ("candidates", "max_rounds", "max_concurrent"):
+            self._count(name)
+        self._count("beam_width", 1, self.candidates)
+        require_range(self, "target", *((0, 100) if isinstance(self.scorer, Agent) else (-math.inf, math.inf)))
+
+    def max_calls(self, count: Count) -> int | None:
+        each = count(as_flow(self.generator)), most_calls(as_flow(self.scorer), count)
+        finishing = count(as_flow(self.synthesizer)) if self.synthesizer else 0
+        return total(total(*each, times=self.candidates * self.max_rounds), finishing)
+
+    async def execute(self, input: Any) -> SearchResult[Any]:
+        result: SearchResult[Any] = SearchResult()
+        draft(result)
+        for round in range(1, self.max_rounds + 1):
+            found = await self._score(input, await self._generate(input, result, round), result.beam, round)
+            scored = [candidate for candidate in (*result.beam, *found) if candidate.score is not None]
+            result.beam = sorted(scored, key=lambda candidate: -(candidate.score or 0))[: self.beam_width]
+            result.best, result.candidates, result.rounds = result.beam[0].output, [*result.candidates, *found], round
+            emit("search_round", round=round, scores=[c.score for c in found], best_score=result.best_score)
+            if self.target is not None:
+                result.verified = (result.best_score or 0) >= self.target
+                if result.verified:
+                    break
+        if result.verified is False:
+            warn(f"the best score is {result.best_score:g}, short of target={self.target:g}")
+        result.rests_on = [result.beam[0].result]
+        if self.synthesizer:
+            synthesizer = as_flow(self.synthesizer)
+            best = Parts({f"{place}, scored {c.score:g}": c.output for place, c in enumerate(result.beam, 1)})
+            brief = Brief({"task": input, "candidates": best}, self.synthesizer_prompt, "candidates")
+            answer = await synthesizer.attempt(brief.to(synthesizer))
+            result.best, result.rests_on = answer.output, [*result.rests_on, answer]
+        return result
+
+    async def _generate(self, input: Any, so_far: SearchResult[Any], round: int) -> list[Result[Any]]:
+        generator, beam = as_flow(self.generator), so_far.beam
+
+        def call(index: int) -> Call:
+            parent = beam[index % len(beam)] if beam else None
+            material = {
+                "task": input,
+                "draft": parent and parent.output,
+                "feedback": (parent and parent.feedback) or None,
+            }
+            brief = Brief(material | {"attempt": index + 1}, self.generator_prompt, "draft" if parent else "task")
+            return Call(generator, brief.to(generator), tag=f"{round}.{index + 1}")
+
+        results = await gather(map(call, range(self.candidates)), max_concurrent=self.max_concurrent, fail_fast=False)
+        new: dict[str, Result[Any]] = {}
+        for result in survivors(results, 0 if beam else 1):
+            new.setdefault(as_text(result.output), result)
+        known = {as_text(candidate.output) for candidate in so_far.candidates if candidate.score is not None}
+        return [result for text, result in new.items() if text not in known]
+
+    async def _score(
+        self, input: Any, results: Sequence[Result[Any]], beam: Sequence[Candidate], round: int
+    ) -> list[Candidate]:
+        scorer = as_flow(self.scorer)
+        briefs = (Brief({"task": input, "candidate": r.output}, self.scorer_prompt, "candidate") for r in results)
+        queries = [Query(scorer, brief, tag=f"{round}.{place}") for place, brief in enumerate(briefs, 1)]
+        form = _ANY_SCALE if is_code(scorer) else _PERCENT
+        decisions = await decide_all(queries, form, max_concurrent=self.max_concurrent)
+        failures = [failure for decision in decisions if (failure := decision.failure())]
+        if not beam and len(failures) == len(decisions):
+            message = f"no candidate could be scored: {failures[0].message}"
+            raise TooFewSucceeded(message, fix="Resume to try again, or use another scorer.", causes=failures)
+        for failure in failures:
+            warn(f"a candidate was left unscored: {failure.message}")
+        pairs = zip(results, decisions, strict=True)
+        scores = ((result, *(decision.value or (None, ""))) for result, decision in pairs)
+        return [Candidate(result.output, score, feedback, round, result) for result, score, feedback in scores]
+
+
+def _percent(fields: dict[str, Json]) -> tuple[float, str]:
+    return number(fields.get("score"), "score", 100), text_of(field(fields, "feedback", "reason"))
+
+
+def _any_scale(fields: dict[str, Json]) -> tuple[float, str]:
+    score = fields.get("score")
+    return (float(score), text_of(fields.get("feedback"))) if isinstance(score, int | float) else _percent(fields)
+
+
+_SCHEMA = record(feedback=TEXT, score={"type": "integer", "minimum": 0, "maximum": 100})
+_PERCENT, _ANY_SCALE = (Form(_SCHEMA, build, "score", ("SCORE",)) for build in (_percent, _any_scale))

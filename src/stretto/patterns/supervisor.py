@@ -1,0 +1,185 @@
+"""`Supervisor`: a manager hands out jobs until it can answer."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ..agents.output import read_json, without_thinking
+from ..agents.tools import can_write
+from ..core import (
+    MAX_CONCURRENT,
+    AnyFlow,
+    Call,
+    Flow,
+    FlowLike,
+    In,
+    Json,
+    Out,
+    Result,
+    as_flow,
+    as_text,
+    by_name,
+    draft,
+    emit,
+    gather,
+    plain,
+    tuning,
+    warn,
+)
+from .briefs import Brief, Parts, Wording, roster
+from .decisions import TEXT, Form, array, decide, enum, field, fields_of, listed, most_calls, one_of, record
+from .merging import survivors
+from .options import Count, largest, set_flows, total
+
+MANAGE = (
+    'You manage these workers. If the results so far let you answer the task, the action is "complete" and the output '
+    'is your whole answer. Otherwise it is "delegate", with a job for each worker that can start now. A worker sees '
+    "the task and its job but no results, so put what it needs in the job's input. Do not repeat a job that is done."
+)
+WORK = "Do your job, which is one part of the task, and give its result."
+FINISH = "No more jobs can be handed out. Answer the task now, from the results that you have, and say what is missing."
+
+
+class Job(NamedTuple):
+    worker: str
+    input: Any
+
+
+class _Order(NamedTuple):
+    """Jobs to hand out or, with none, the answer."""
+
+    jobs: Sequence[Job]
+    output: Any = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class SupervisorResult(Result[Out]):
+    results: Sequence[Result[Any]] = ()
+    """Of every job, in the order handed out."""
+    rounds: int = 0
+    """How many times jobs were handed out."""
+    exhausted: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Supervisor(Flow[In, Out, SupervisorResult[Out]]):
+    """Each round the manager sees the task, the workers and all results so far, and hands out jobs or answers.
+
+    A worker's failure is reported to it. After `max_rounds` it is asked for its answer, and `exhausted` is set.
+    """
+
+    manager: FlowLike
+    workers: Sequence[FlowLike] | Mapping[str, FlowLike]
+    _: KW_ONLY
+    max_rounds: int = 5
+    max_jobs: int = 8
+    """In one round."""
+    max_concurrent: int = tuning(MAX_CONCURRENT)
+    """A round in which a worker can write runs one job at a time."""
+    manager_prompt: Wording = MANAGE
+    worker_prompt: Wording = WORK
+    final_prompt: Wording = FINISH
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        set_flows(self, "manager", idempotent=True)
+        self._set(workers=by_name(self.workers))
+        self._require(self.workers, "it has no workers", "Write Supervisor(manager, [first, second]).")
+        for name in ("max_rounds", "max_jobs", "max_concurrent"):
+            self._count(name)
+
+    def max_calls(self, count: Count) -> int | None:
+        asking = most_calls(as_flow(self.manager), count)
+        jobs = total(largest(map(count, by_name(self.workers).values())), times=self.max_jobs)
+        return total(total(asking, jobs, times=self.max_rounds), asking)
+
+    async def execute(self, input: Any) -> SupervisorResult[Any]:
+        manager, workers, reports = as_flow(self.manager), by_name(self.workers), Parts()
+        result: SupervisorResult[Any] = SupervisorResult()
+        draft(result)
+        for round in range(1, self.max_rounds + 1):
+            material = {"workers": roster(workers), "task": input, "results": Parts(reports)}
+            brief = Brief(material, self.manager_prompt, "results")
+            order = (await decide(manager, self._order, brief, tag=round)).require()
+            emit("supervisor_round", round=round, workers=[job.worker for job in order.jobs])
+            if not order.jobs:
+                result.best = order.output
+                return result
+            done = await self._delegate(input, order.jobs, workers, round)
+            for job, outcome in zip(order.jobs, done, strict=True):
+                reports[f"{len(reports) + 1}. {job.worker}"] = _report(job, outcome)
+            result.results, result.rounds = [*result.results, *done], round
+        result.exhausted = True
+        warn(f"the manager had not finished after max_rounds={self.max_rounds}")
+        brief = Brief(material | {"results": reports}, self.final_prompt, "results")
+        result.best = (await decide(manager, _FINAL, brief, tag="final", parse=_last_word)).require()
+        return result
+
+    async def _delegate(
+        self, input: Any, jobs: Sequence[Job], workers: Mapping[str, AnyFlow], round: int
+    ) -> list[Result[Any]]:
+        calls = [
+            Call(
+                workers[name],
+                Brief({"task": input, "job": job}, self.worker_prompt, "job").to(workers[name]),
+                name,
+                round,
+            )
+            for name, job in jobs
+        ]
+        limit = 1 if any(can_write(call.flow) for call in calls) else self.max_concurrent
+        results = await gather(calls, max_concurrent=limit, fail_fast=False)
+        survivors(results, 0)
+        return results
+
+    @cached_property
+    def _order(self) -> Form[_Order]:
+        names = list(by_name(self.workers))
+
+        def job(data: Json) -> Job:
+            fields = fields_of(data)
+            worker = one_of(fields.get("worker"), names, "worker")
+            if (input := field(fields, "input", "worker_input", "task")) in (None, ""):
+                raise ValueError(f'the job for {worker} has no "input"')
+            return Job(worker, input)
+
+        def build(fields: dict[str, Json]) -> _Order:
+            if one_of(fields.get("action"), ["delegate", "complete"], "action") == "complete":
+                return _Order((), _answer(fields))
+            jobs = [fields] if fields.get("worker") else listed(fields.get("jobs"), "jobs")
+            if not 1 <= len(jobs) <= self.max_jobs:
+                raise ValueError(f"to delegate, give from 1 to {self.max_jobs} jobs, not {len(jobs)}")
+            return _Order([job(data) for data in jobs])
+
+        jobs = array(record(worker=enum(names), input=TEXT))
+        return Form(record(action=enum(["delegate", "complete"]), jobs=jobs, output=TEXT), build, "action")
+
+
+def _report(job: Job, result: Result[Any]) -> dict[str, Any]:
+    if result.error:
+        return {"job": job.input, "error": result.error.message}
+    return {"job": job.input, "output": result.output} | ({"verified": False} if result.verified is False else {})
+
+
+def _answer(fields: dict[str, Json]) -> Any:
+    if as_text(fields.get("action")).lower() != "complete":
+        raise ValueError("no more jobs can be handed out, so give your answer")
+    if fields.get("output") in (None, ""):
+        raise ValueError('to complete, put your whole answer in "output"')
+    return fields["output"]
+
+
+def _last_word(said: Any) -> Any:
+    """The last answer may be plain text, unless it has the look of an order."""
+    if isinstance(said, str) and re.search(r"""["']action["']\s*:""", said := without_thinking(said).strip()):
+        return read_json(said, fields_of)
+    return (
+        said if isinstance(data := plain(said), dict) and "action" in data else {"action": "complete", "output": said}
+    )
+
+
+_FINAL = Form(record(output=TEXT), _answer, "output")

@@ -1,0 +1,194 @@
+"""`Vote`: ask several times, and take the answer that most agree on."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from itertools import cycle, islice
+from typing import Any
+
+from ..agents.agent import Agent
+from ..core import (
+    MAX_CONCURRENT,
+    AnyFlow,
+    Call,
+    Flow,
+    FlowLike,
+    In,
+    Out,
+    Result,
+    StrettoError,
+    TooFewSucceeded,
+    as_flow,
+    as_text,
+    blame,
+    draft,
+    emit,
+    gather,
+    suggest,
+    tuning,
+    warn,
+)
+from .briefs import Brief, Parts, Wording, is_code, stand_in
+from .decisions import choice, decide, most_calls
+from .merging import survivors
+from .options import Count, members, require_inline, require_range, set_flows, total
+from .tally import Pile, Tally
+
+STANCES = (
+    "Solve it directly.",
+    "Be a sceptic: doubt the obvious answer before you settle.",
+    "Go only by the evidence that is given.",
+    "Watch for edge cases and exceptions.",
+    "Work from first principles.",
+    "Rule out the wrong answers first.",
+    "Check each detail twice.",
+)
+RECONCILE = "These answers were given independently. Give the one answer to the task that they best support."
+BREAK_TIE = "The vote on the task is tied between these answers. Choose the right one."
+PROSE = 8
+"""An answer of more words than this is not expected to match another."""
+
+
+class Tied(StrettoError):
+    """No answer won a vote, and it has no aggregator to decide."""
+
+    code = "tied"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class VoteResult(Result[Out]):
+    tally: Mapping[Any, float] = field(default_factory=dict)
+    """The weight behind each answer, the greatest first."""
+    ballots: Sequence[Result[Any]] = ()
+    aggregated: bool = False
+    """The aggregator decided, because the answers were prose or tied."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Vote(Flow[In, Out, VoteResult[Out]]):
+    """Gives the first ballot for the winning answer. It buys ballots in batches, and stops once the outcome is settled.
+
+    Text is compared without regard to letter case, spacing or a final stop.
+    """
+
+    voters: FlowLike | Sequence[FlowLike] | Mapping[str, FlowLike]
+    _: KW_ONLY
+    count: int | None = None
+    """The most ballots, taken from the voters in turn. By default one each, or three from a single voter."""
+    key: Callable[[Any], Any] | None = None
+    """From a ballot's output to its answer. `None` spoils the ballot."""
+    aggregator: FlowLike | None = None
+    """Reconciles prose and breaks ties. Without one, an agent on a voter's model does the first, and a tie raises."""
+    confidence: float | None = None
+    """Also stop once the leader is this likely to be the voters' true favourite."""
+    weights: Sequence[float] | Mapping[str, float] | None = None
+    """For each voter, in order or by name."""
+    quorum: int | None = None
+    """The fewest valid ballots. By default more than half of those bought, and two at least."""
+    all_at_once: bool = False
+    """Buy every ballot together, which takes less time and more calls."""
+    stances: Sequence[str] = STANCES
+    """Given in turn to voters that are identical, so that they do not all make the same mistake."""
+    max_concurrent: int = tuning(MAX_CONCURRENT)
+    aggregator_prompt: Wording = RECONCILE
+    tie_prompt: Wording = BREAK_TIE
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(voters=(voters := members(self.voters)))
+        self._require(voters, "it has no voters", "Write Vote(agent, count=5), or Vote([first, second, third]).")
+        self._count("count", len(voters))
+        self._count("quorum", 1, len(self._seats))
+        self._count("max_concurrent")
+        require_range(self, "confidence", 0.5, 1)
+        require_inline(self, "key")
+        set_flows(self, "aggregator", idempotent=True)
+        if isinstance(self.weights, Mapping):
+            for name in self.weights:
+                self._require(name in voters, f'there is a weight for "{name}", who is no voter', suggest(name, voters))
+            self._set(weights=[self.weights.get(name, 1) for name in voters])
+        if (weights := self.weights) is not None:
+            fits = len(weights) == len(voters) and all(isinstance(w, int | float) and 0 < w < 1e9 for w in weights)
+            self._require(fits, f"weights={weights!r:.80} is out of range", "Give a number above 0 for each voter.")
+
+    @cached_property
+    def _seats(self) -> list[tuple[str, AnyFlow, str]]:
+        """Each ballot's name, voter and stance."""
+        voters = members(self.voters)
+        seats = list(islice(cycle(voters.items()), self.count or (3 if len(voters) == 1 else len(voters))))
+        alike, stances = Counter(_likeness(voter) for _, voter in seats), cycle(self.stances or [""])
+        return [(name, v, next(stances) if alike[_likeness(v)] > 1 and not is_code(v) else "") for name, v in seats]
+
+    @cached_property
+    def _reconciler(self) -> AnyFlow | None:
+        if self.aggregator:
+            return as_flow(self.aggregator)
+        voters = [voter for voter in members(self.voters).values() if not is_code(voter)]
+        typed = next((voter.output for voter in voters if isinstance(voter, Agent)), str)
+        return stand_in("aggregator", voters).replace(output=typed) if voters and not self.key else None
+
+    def max_calls(self, count: Count) -> int | None:
+        settling = most_calls(self._reconciler, count) if self._reconciler else 0
+        return total(*(count(voter) for _, voter, _ in self._seats), settling)
+
+    async def execute(self, input: Any) -> VoteResult[Any]:
+        seats, ballots = self._seats, list[Result[Any]]()
+        if len(seats) > 1 and all(isinstance(v, Agent) and v.model == seats[0][1].model for _, v, _ in seats):  # type: ignore[attr-defined]
+            warn("every voter uses the same model, so they may all be wrong in the same way")
+        tally = Tally(list(islice(cycle(self.weights or [1]), len(seats))), self.quorum, self.confidence)  # type: ignore[arg-type]
+        while needed := len(seats) - tally.asked if self.all_at_once else tally.needed():
+            calls = (self._ballot(input, number) for number in range(tally.asked, tally.asked + needed))
+            for ballot in await gather(calls, max_concurrent=self.max_concurrent, fail_fast=False):
+                ballots.append(ballot)
+                tally.add((self.key(ballot.output) if self.key else ballot.output) if ballot.ok else None, ballot)
+        survivors(ballots, tally.quorum())
+        if tally.counted < tally.quorum():
+            blame(*ballots)
+            message = f"{tally.counted} of {len(ballots)} ballots gave an answer, and {tally.quorum()} must"
+            raise TooFewSucceeded(message, fix="Give the voters a typed output=, or check key=.")
+        piles = sorted(tally.piles.values(), key=lambda pile: -pile.weight)
+        counts = {
+            pile.answer: int(pile.weight) if pile.weight.denominator == 1 else float(pile.weight) for pile in piles
+        }
+        result: VoteResult[Any] = VoteResult(tally=counts, ballots=ballots)
+        draft(result)
+        emit("vote_tally", tally=counts, ballots=len(ballots))
+        prose = not self.key and any(len(as_text(pile.answer).split()) > PROSE for pile in piles)
+        if prose and self._reconciler and 2 * piles[0].weight <= sum(pile.weight for pile in piles):
+            answers = Parts({ballot.name: ballot.output for ballot in ballots if ballot.ok})
+            brief = Brief({"task": input, "answers": answers}, self.aggregator_prompt, "answers")
+            result.best, result.aggregated = await self._reconciler(brief.to(self._reconciler)), True
+            return result
+        winner, *tied = tally.leaders()
+        if tied:
+            winner, result.aggregated = await self._break_tie(input, [winner, *tied]), True
+        result.best, result.rests_on = winner.ballots[0].output, winner.ballots[:1]
+        return result
+
+    def _ballot(self, input: Any, number: int) -> Call:
+        name, voter, stance = self._seats[number]
+        asked = (
+            Brief({"task": input}, f"{stance} Answer in just the form that is asked for.").prompt() if stance else input
+        )
+        return Call(voter, asked, name, number + 1)
+
+    async def _break_tie(self, input: Any, piles: Sequence[Pile]) -> Pile:
+        tied = {as_text(pile.answer): pile for pile in piles}
+        problem = f"the vote is tied between {', '.join(f'{answer!r:.60}' for answer in tied):.500}"
+        if not self.aggregator:
+            blame(*(pile.ballots[-1] for pile in piles))
+            raise Tied(problem, fix="Set aggregator=, add a voter, or narrow the answers with output= or key=.")
+        answers = Parts({pile.ballots[0].name: pile.ballots[0].output for pile in piles})
+        brief = Brief({"task": input, "answers": answers}, self.tie_prompt, "answers")
+        chosen = (await decide(as_flow(self.aggregator), choice(tuple(tied)), brief)).require()
+        warn(f"{problem}, so the aggregator decided")
+        return tied[chosen]
+
+
+def _likeness(voter: AnyFlow) -> object:
+    if isinstance(voter, Agent):
+        return voter.model if isinstance(voter.model, str) else id(voter.model), voter.instructions
+    return voter
