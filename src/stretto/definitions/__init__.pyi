@@ -1,5 +1,6 @@
 from .agent_files import AgentFile as AgentFile, find_agents as find_agents
 from .counting import most_calls as most_calls
+from .defaults import Input as Input
 from .documents import parse as parse
 from .formulas import Expression as Expression, Template as Template
 from .loading import (
@@ -14,4 +15,4 @@ from .mermaid import to_mermaid as to_mermaid
 from .needs import Need as Need, Trusted as Trusted, Untrusted as Untrusted, distrust as distrust
 from .saving import to_data as to_data
 from .schema import flow_schema as flow_schema
-from .team import Input as Input, Team as Team
+from .team import Team as Team

@@ -1,0 +1,58 @@
+"""Templates and expressions, which do in a file what a small function does in Python."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..core import Flow
+from ..patterns.templates import expression, template
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Formula(Flow[Any, Any]):
+    source: str
+    """In Jinja syntax. It sees `input`, each field of the input by its name, and the flow's named `inputs`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._compile(self.source)
+
+    def _compile(self, source: str) -> Callable[[Mapping[str, Any]], Any]:
+        raise NotImplementedError
+
+    def evaluate(self, input: Any, *more: Any) -> Any:
+        fields: Mapping[str, Any] = input if isinstance(input, Mapping) else {}
+        if dataclasses.is_dataclass(input) or hasattr(input, "__pydantic_serializer__"):
+            mentioned = (name for name in dir(input) if name in self.source and not name.startswith("_"))
+            fields = {name: getattr(input, name) for name in mentioned}
+        return self._compile(self.source)({"input": input, "args": [input, *more], **fields})
+
+    async def execute(self, input: Any) -> Any:
+        return self.evaluate(input)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Template(Formula):
+    """Text made from the input."""
+
+    _compile = staticmethod(template)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Expression(Formula):
+    """A value computed from the input."""
+
+    _compile = staticmethod(expression)
+
+
+@dataclass(frozen=True)
+class Callback:
+    """A formula in a field that takes a function."""
+
+    formula: Formula
+
+    def __call__(self, input: Any, *more: Any) -> Any:
+        return self.formula.evaluate(input, *more)

@@ -1,0 +1,307 @@
+"""Data to objects. A field's annotation alone decides how its data is read."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pkgutil import resolve_name
+from typing import Any, Literal, get_args, get_origin
+from weakref import WeakKeyDictionary
+
+from ..agents.tools import can_write
+from ..core import AnyFlow, DefinitionError, Flow, Json, as_flow, codec, suggest
+from ..core.errors import describe
+from ..core.functions import Function
+from ..models.providers import PROVIDERS
+from ..models.resolve import TIERS
+from ..workspace.bundle import DEFAULT_ROLES
+from .documents import Document, Where
+from .formulas import Callback
+from .kinds import MODELS, Factory, Slot, first_field, form_of, is_harmless, kind_named, kind_names, parameters, snake
+from .needs import Kind, Need, Trusted, require
+from .shorthand import is_json_schema, read_type
+
+MAX_NESTING = 40
+MAX_FLOWS = 20_000
+"""With every name written out."""
+
+Fields = dict[str, tuple[Json, Where]]
+model_data: WeakKeyDictionary[Any, Json] = WeakKeyDictionary()
+"""What each model object that came from a file was made from."""
+
+
+class FromEnvironment(str):
+    """A variable's value, which is saved as the variable's name."""
+
+    variable: str
+
+
+class Reader:
+    """Builds one document's values. A subclass says what its names refer to."""
+
+    def __init__(self, document: Document, trusted: Trusted, supplied: Mapping[str, Any]) -> None:
+        self.document, self.trusted, self.supplied = document, trusted, supplied
+        self._sizes: dict[AnyFlow, tuple[int, int]] = {}
+        self._nesting = 0
+
+    def lookup(self, name: str, slot: Slot, where: Where) -> Any:
+        raise NotImplementedError
+
+    def need(self, kind: Kind, what: str, where: Where, content: str = "") -> None:
+        require(Need(kind, what, self.document.file, content), self.trusted, lambda: self.document.place(where))
+
+    @contextmanager
+    def at(self, where: Where, fields: Fields | None = None) -> Iterator[None]:
+        """Give a place to an error that has none: that of the field which it concerns, or else `where`."""
+        self._nesting += 1
+        try:
+            if self._nesting > MAX_NESTING * 2:
+                raise _too_deep()
+            yield
+        except DefinitionError as error:
+            if error.details.get("located"):
+                raise
+            for name, (data, place) in (fields or {}).items():
+                if error.message.startswith((f"{name}=", f"{name} ", repr(data)[:80])):
+                    where = place
+            raise self.document.error((*where, *error.details.get("keys", ())), error.message, error.fix) from error
+        except (TypeError, ValueError, ImportError) as error:
+            raise self.document.error(where, f"this cannot be built: {describe(error)}", "") from error
+        finally:
+            self._nesting -= 1
+
+    def value(self, data: Json, slot: Slot, where: Where, name: str = "") -> Any:
+        """The object that data stands for. `name` is for a flow that gives itself none."""
+        if isinstance(data, Mapping):
+            return self._from_mapping(data, slot, where, name)
+        if data is None and slot.none:
+            return None
+        if slot.a_type and not (isinstance(data, str) and ":" in data):
+            return self._type(data, slot, where)
+        if isinstance(data, list | tuple) and slot.items:
+            return slot.collection(self.value(item, slot.items, (*where, index)) for index, item in enumerate(data))
+        if isinstance(data, str) and slot.model:
+            return self._model_name(data, where)
+        if isinstance(data, str) and slot.text:
+            return data
+        for annotation in slot.scalars:
+            with suppress(ValueError):
+                return codec(annotation).adapter.validate_json(json.dumps(data), strict=True)
+        if isinstance(data, str) and (slot.flow or slot.function or slot.a_type):
+            return self.lookup(data, slot, where)
+        if slot.anything:
+            return json.loads(json.dumps(data))
+        if type(data) is int and slot.text:
+            return str(data)
+        if data is not None and slot.items:
+            return slot.collection([self.value(data, slot.items, where)])
+        if data is not None and slot.part and (first := first_field(slot.part)):
+            return self.build(slot.part, {first: (data, where)}, where)
+        raise self._misfit(data, slot, where)
+
+    def _from_mapping(self, data: Mapping[str, Json], slot: Slot, where: Where, name: str) -> Any:
+        if not all(isinstance(key, str) for key in data):
+            raise self.document.error(where, "a key is not text", "Put it in quotes.")
+        form, key = form_of(data, slot, self.supplied)
+        beside = fields_of({other: item for other, item in data.items() if other != key}, where)
+        inside = (*where, key)
+        if form == "type":
+            return self._type(data, slot, where)
+        if form == "part" and slot.part and not (slot.flow and not data.keys() & parameters(slot.part).keys()):
+            return self.build(slot.part, beside, where)
+        if form == "use":
+            return self._changed(
+                self.lookup(self.value(data[key], Slot(text=True), inside), slot, inside), beside, where
+            )
+        if form == "env":
+            return self._variable(data[key], where)
+        if form == "kind":
+            kind = self.kind(key, inside)
+            fields = self._fields(kind, data[key], beside, inside)
+            if not is_harmless(kind) and (key in kind_names() or getattr(kind, "writes", False)):
+                self._vet(key, kind, fields, inside)
+            flow = self.build(kind, fields, inside, name)
+            return flow if slot.flow else Callback(flow)
+        if form == "tagged":
+            return self.build(slot.tagged[key], self._fields(slot.tagged[key], data[key], beside, inside), inside)
+        if form == "model":
+            return self._model(key, data, beside, inside)
+        if form == "by_name" and isinstance(data[key], Mapping):
+            form, data, where = "mapping", data[key], inside
+        if form == "mapping" and slot.values:
+            return {key: self.value(item, slot.values, (*where, key)) for key, item in data.items()}
+        if slot.anything:
+            return json.loads(json.dumps(data))
+        if slot.items and not slot.flow:
+            return slot.collection([self.value(data, slot.items, where)])
+        if slot.flow and data:
+            known = [*kind_names(), *(parameters(slot.part) if slot.part else ())]
+            first = next(iter(data))
+            raise self.document.error((*where, first), f'there is no pattern "{first}"', suggest(first, known))
+        raise self._misfit(data, slot, where)
+
+    def kind(self, name: str, where: Where) -> Factory:
+        with self.at(where):
+            if name in kind_names():
+                return kind_named(name)
+            kind = self.lookup(name, Slot(a_type=True), where)
+            if not (isinstance(kind, type) and issubclass(kind, Flow)):
+                raise DefinitionError(f"{name} is not a pattern", fix="Name a subclass of Flow.")
+            return kind
+
+    def _fields(self, factory: Factory, body: Json, beside: Fields, where: Where) -> Fields:
+        """Those of `{kind: body}`. The body is the fields or just the first of them, and more may stand beside it."""
+        known, first = parameters(factory), first_field(factory)
+        is_fields = isinstance(body, Mapping)
+        if is_fields and first and known[first].slot.flow and not body.keys() & known.keys():
+            is_fields = form_of(body, known[first].slot, self.supplied)[0] not in ("kind", "use")
+        if body is None or is_fields:
+            fields = fields_of(body or {}, where)
+        elif first:
+            fields = {first: (body, where)}
+        else:
+            raise self.document.error(where, f"{where[-1]} takes a mapping of fields", suggest("", known))
+        for twice in fields.keys() & beside.keys():
+            raise self.document.error(beside[twice][1], f'"{twice}" is given twice', "Remove one.")
+        return fields | beside
+
+    def build(self, factory: Factory, fields: Fields, where: Where, name: str = "") -> Any:
+        with self.at(where, fields):
+            known, kind = parameters(factory), snake(factory.__name__)
+            roles = DEFAULT_ROLES.get(kind, {})
+            fields = {role: (roles[role], where) for role in roles if role in known and known[role].required} | fields
+            arguments = ({"name": name} if name and "name" in known else {}) | self.arguments(factory, fields)
+            if missing := [name for name, parameter in known.items() if parameter.required and name not in arguments]:
+                raise DefinitionError(f"{kind} needs {' and '.join(missing)}", fix=f"Add `{missing[0]}:`.")
+            if isinstance(decorated := arguments.get("function"), Function):
+                if getattr(decorated, "needs_approval", False) or can_write(decorated):
+                    self.need("python", f"changes the options of {decorated.name}", where)
+                arguments["function"] = decorated.function  # its name leads to what its decorator made of it
+            return self._bounded(factory(**arguments))
+
+    def arguments(self, factory: Factory, fields: Fields) -> dict[str, Any]:
+        known = parameters(factory)
+        for name, (_, where) in fields.items():
+            if name not in known:
+                fix = suggest(name.lower().replace("-", "_"), known)
+                if name in ("when", "transform", "deps"):
+                    fix = f"To shape one step, write {{flow: ..., {name}: ...}} in its place."
+                raise self.document.error(where, f'{snake(factory.__name__)} has no field "{name}"', fix)
+        # A key with nothing after it is as good as left out, unless it can be set to nothing.
+        given = {n: field for n, field in fields.items() if field[0] is not None or known[n].slot.none}
+        return {name: self.value(data, known[name].slot, where) for name, (data, where) in given.items()}
+
+    def _vet(self, name: str, factory: Factory, fields: Fields, where: Where) -> None:
+        """Ask for trust in something that acts on the machine, with just these options."""
+        inner = {name for name, parameter in parameters(factory).items() if _only_flows(parameter.slot)}
+        options = {name: data for name, (data, _) in fields.items() if name not in inner}
+        self.need("command", f"uses {name} {json.dumps(options)}".removesuffix(" {}"), where)
+
+    def _changed(self, base: Any, fields: Fields, where: Where) -> Any:
+        """`{use: name}`, with any fields beside it replaced."""
+        if not fields:
+            return base
+        with self.at(where, fields):
+            base = as_flow(base)
+            if fields.keys() != {"name"}:
+                if not is_harmless(type(base)) or getattr(base, "writes", False):
+                    self._vet(base.name, type(base), fields, where)
+                elif any(isinstance(value, Flow) for value in self.supplied.values()):
+                    # Or it could take the approval or the guardrails off what the caller supplied.
+                    self.need("python", f"changes the options of {base.name}", where)
+            return self._bounded(base.replace(**self.arguments(type(base), fields)))
+
+    def _bounded(self, built: Any) -> Any:
+        if isinstance(built, Flow):
+            self._size(built)
+        return built
+
+    def _size(self, flow: AnyFlow) -> tuple[int, int]:
+        if flow not in self._sizes:
+            sizes = [self._size(child) for child in flow.children]
+            count, depth = 1 + sum(size[0] for size in sizes), 1 + max((size[1] for size in sizes), default=0)
+            if depth > MAX_NESTING:
+                raise _too_deep()
+            if count > MAX_FLOWS:
+                raise DefinitionError(f"this holds over {MAX_FLOWS:,} flows", fix="Use `each` or `loop` to repeat one.")
+            self._sizes[flow] = count, depth
+        return self._sizes[flow]
+
+    def _type(self, data: Json, slot: Slot, where: Where) -> Any:
+        wrapped = isinstance(data, Mapping) and data.keys() == {"json_schema"}
+        if slot.values and (wrapped or is_json_schema(data)):
+            return json.loads(json.dumps(data["json_schema"] if wrapped else data))
+        with self.at(where):
+            return read_type(data)
+
+    def _variable(self, variable: Json, where: Where) -> str:
+        variable = self.value(variable, Slot(text=True), where)
+        self.need("endpoint", f"reads the variable {variable}", where, repr([k for k in where if isinstance(k, str)]))
+        if variable not in os.environ:
+            raise self.document.error(where, f"the variable {variable} is not set", "Set it in the environment.")
+        value = FromEnvironment(os.environ[variable])
+        value.variable = variable
+        return value
+
+    def _model_name(self, name: str, where: Where) -> str:
+        provider, colon, model = (part.strip() for part in name.lower().partition(":"))
+        if not colon and provider not in TIERS:
+            fix = f"Write provider:name, such as openai:gpt-5-mini, or a tier: {', '.join(TIERS)}."
+            raise self.document.error(where, f'the model "{name}" names no provider', fix)
+        if colon and provider not in (known := [*PROVIDERS, "openai-chat", "local"]):
+            raise self.document.error(where, f'there is no model provider "{provider}"', suggest(provider, known))
+        if provider == "local" and {"/", "\\"} & set(model):
+            self.need("endpoint", f"downloads or opens the model {name}", where)
+        return name
+
+    def _model(self, kind: str, data: Mapping[str, Json], beside: Fields, where: Where) -> Any:
+        factory = resolve_name(MODELS[kind])
+        fields = self._fields(factory, data[kind], beside, where)
+        key, place = fields.get("api_key", ("", where))
+        if key and isinstance(key, str):
+            raise self.document.error(place, "a file must not hold an API key", "Write `api_key: {env: VARIABLE}`.")
+        self.need("endpoint", f"sends requests to {json.dumps(data)}", where)
+        model = self.build(factory, fields, where)
+        model_data[model] = json.loads(json.dumps(data))
+        return model
+
+    def _misfit(self, data: Json, slot: Slot, where: Where) -> DefinitionError:
+        name = next((key for key in reversed(where) if isinstance(key, str)), "it")
+        choices = [str(word) for kind in slot.scalars if get_origin(kind) is Literal for word in get_args(kind)]
+        words = {int: "a whole number", float: "a number", bool: "true or false"}
+        forms = {
+            "a flow": slot.flow,
+            "a function's name or {expression: ...}": slot.function and not slot.flow,
+            "a model": slot.model,
+            "text": slot.text,
+            "a list": slot.items,
+            "a mapping": slot.values or slot.classes,
+        }
+        wanted = [words.get(kind) or " or ".join(choices) or str(codec(kind)) for kind in slot.scalars]
+        wanted += [form for form, allowed in forms.items() if allowed]
+        fix = f"Give {' or '.join(wanted)}."
+        if choices and isinstance(data, str):
+            fix = suggest(data.lower().replace("_", "-"), choices)
+        elif slot.text and data is not None and not isinstance(data, list):
+            fix = "Put it in quotes."
+        elif slot.part:
+            fix = f"Give a mapping of: {', '.join(parameters(slot.part))}."
+        return self.document.error(where, f"{name} cannot be {json.dumps(data, default=repr):.60}", fix)
+
+
+def fields_of(data: Mapping[str, Json], where: Where) -> Fields:
+    return {name: (item, (*where, name)) for name, item in data.items()}
+
+
+def _only_flows(slot: Slot) -> bool:
+    """Whether what a slot holds is vetted by itself."""
+    inner = [inner for inner in (slot.items, slot.values) if inner]
+    return (
+        not (slot.text or slot.scalars or slot.anything) and (slot.flow or bool(inner)) and all(map(_only_flows, inner))
+    )
+
+
+def _too_deep() -> DefinitionError:
+    return DefinitionError(f"flows are nested more than {MAX_NESTING} deep", fix="Put them side by side.")
