@@ -11,18 +11,17 @@ import asyncio
 import multiprocessing
 import os
 import random
-import sys
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from stretto import Agent, Answer, Each, Runs, flow, step
+from stretto import Agent, Answer, Each, Runs, SQLiteStore, flow, step
 from stretto.testing import FunctionModel
 
 LANES, ROUNDS = 4, 10
-CONTEXT = multiprocessing.get_context("forkserver" if sys.platform != "win32" else "spawn")
+CONTEXT = multiprocessing.get_context("fork")
 
 
 def attempt(folder, run_id, started):
@@ -53,8 +52,9 @@ def attempt(folder, run_id, started):
         happened = f"start {question.value}\n" in trace.read_text()
         return Answer(value=question.value.upper()) if happened else "retry"
 
+    store = SQLiteStore(f"{folder}/runs.db")
     started.send(None)
-    result = Each(lane).run_sync([*range(LANES)], store=f"{folder}/runs.db", run_id=run_id, on_question=investigate)
+    result = Each(lane).run_sync([*range(LANES)], store=store, run_id=run_id, on_question=investigate)
     assert result.output == [[[f"THINK{i}.{n}", f"SEND{i}.{n}"] for n in range(ROUNDS)] for i in range(LANES)]
 
 
@@ -97,9 +97,8 @@ if __name__ == "__main__":
     parser.add_argument("--processes", type=int, default=8)
     options = parser.parse_args()
     shares = [len(range(n, options.kills, options.processes)) for n in range(options.processes)]
-    CONTEXT.set_forkserver_preload(["__main__", "stretto.journal.sqlite", "stretto.journal.running"])
     began = time.monotonic()
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.processes) as pool:
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(options.processes) as pool:
         runs = sum(pool.map(torment, [folder] * len(shares), range(len(shares)), shares))
         assert len(Runs(f"{folder}/runs.db").list(status="completed")) == runs
     print(f"{options.kills} kills over {runs} runs in {time.monotonic() - began:.0f} s: nothing lost or repeated")

@@ -2,5 +2,6 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def no_ambient_model(monkeypatch):
+def no_ambient_settings(monkeypatch, tmp_path_factory, request):
+    monkeypatch.setenv("STRETTO_HOME", str(tmp_path_factory.getbasetemp() / f"home{id(request.node)}"))
     monkeypatch.delenv("STRETTO_MODEL", raising=False)

@@ -39,6 +39,7 @@ from .core.errors import (
     RunCancelled as RunCancelled,
     RunError as RunError,
     RunNotFound as RunNotFound,
+    SharedWrite as SharedWrite,
     Stalled as Stalled,
     StepFailed as StepFailed,
     StoreError as StoreError,
@@ -82,7 +83,19 @@ from .patterns.dag import Dag as Dag
 from .patterns.debate import Debate as Debate
 from .patterns.dossier import Dossier as Dossier
 from .patterns.each import Each as Each
-from .patterns.goal import Goal as Goal, GoalNode as GoalNode
+from .patterns.goal import (
+    Goal as Goal,
+    GoalNode as GoalNode,
+    GoalResult as GoalResult,
+    Relaxation as Relaxation,
+    all_ready as all_ready,
+    cost_efficient as cost_efficient,
+    dependency_graph as dependency_graph,
+    explain_goal as explain_goal,
+    highest_impact as highest_impact,
+    plan_goal as plan_goal,
+    validate_goal as validate_goal,
+)
 from .patterns.guarded import Guarded as Guarded
 from .patterns.loop import Loop as Loop
 from .patterns.merging import (
@@ -99,11 +112,29 @@ from .patterns.race import Race as Race
 from .patterns.reflect import Reflect as Reflect
 from .patterns.relay import Relay as Relay
 from .patterns.route import Route as Route
-from .patterns.rules import Rules as Rules
+from .patterns.rules import (
+    Rule as Rule,
+    Rules as Rules,
+    capability_route as capability_route,
+    derived_constraint as derived_constraint,
+    find_agents_by_capability as find_agents_by_capability,
+    run_agent_requirement as run_agent_requirement,
+    select_agent as select_agent,
+    spawn_on_condition as spawn_on_condition,
+    spawn_pool as spawn_pool,
+)
 from .patterns.search import Search as Search
 from .patterns.sequential import Sequential as Sequential
-from .patterns.state_machine import StateMachine as StateMachine
+from .patterns.state_machine import (
+    State as State,
+    StateMachine as StateMachine,
+    StateMachineResult as StateMachineResult,
+    Transition as Transition,
+    Turn as Turn,
+)
 from .patterns.supervisor import Supervisor as Supervisor
 from .patterns.vote import Vote as Vote
+from .workspace.lessons import Lessons as Lessons
+from .workspace.place import Workspace as Workspace
 from .workspace.review import Review as Review
 from .workspace.worktree import Worktree as Worktree

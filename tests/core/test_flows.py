@@ -280,15 +280,12 @@ async def test_joining_ends_when_the_parent_does():
         await asyncio.sleep(0.01)
         return await agent().run("x")
 
-    first = await step(lambda_async(lambda: later.append(asyncio.create_task(afterwards())))).run("x")
+    @step
+    async def spawn(input):
+        later.append(asyncio.create_task(afterwards()))
+
+    first = await spawn.run("x")
     assert (await later[0]).run_id != first.run_id
-
-
-def lambda_async(action):
-    async def act(input):
-        action()
-
-    return act
 
 
 async def test_run_sync_works_inside_a_running_loop():

@@ -160,7 +160,7 @@ async def test_an_effect_that_the_flow_itself_cancelled_does_not_restart(run):
     @flow
     async def impatient(input):
         try:
-            return await asyncio.wait_for(slow(input), 2)
+            return await asyncio.wait_for(slow(input), 0.5)
         except TimeoutError:
             return "gave up"
 

@@ -154,7 +154,9 @@ step(hold).run_sync("x", store=sys.argv[1], run_id="r")
 
 
 async def test_a_second_process_is_refused_until_the_owner_dies(db):
-    hold = step(name="hold")(rename(lambda input: None, "hold"))
+    @step
+    def hold(input): ...
+
     with subprocess.Popen([sys.executable, "-c", HOLDER, db], stdout=subprocess.PIPE) as owner:
         try:
             owner.stdout.readline()
@@ -167,11 +169,6 @@ async def test_a_second_process_is_refused_until_the_owner_dies(db):
             owner.kill()
     assert [info.id for info in Runs(db).list(status="interrupted")] == ["r"]
     assert (await hold.resume("r", store=db)).pending[0].kind == "outcome_unknown"
-
-
-def rename(function, name):
-    function.__name__ = name
-    return function
 
 
 @pytest.mark.live

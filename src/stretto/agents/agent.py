@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 
 from ..core.effects import blame, configure
 from ..core.errors import InvalidOutput, LimitExceeded
-from ..core.fingerprint import outline_of, tuning
+from ..core.fingerprint import structure_of, tuning
 from ..core.flow import Flow
 from ..core.frame import Frame, here
 from ..core.functions import FlowLike, Step
@@ -106,7 +106,7 @@ class Agent(Flow[Any, Out, AgentResult[Out]]):
             self._set(instructions=Step(self.instructions, name="instructions", idempotent=True))
         if (self._limiter and self._limiter.size) != self.max_concurrent:
             self._set(_limiter=self.max_concurrent and Limiter(self.max_concurrent))
-        self._set(_setup=self._prepare(), outline=outline_of(self))  # now, so that no error waits for a run
+        self._set(_setup=self._prepare(), _structure=structure_of(self))  # now, so that no error waits for a run
 
     def _prepare(self) -> _Setup:
         tools = {tool.name: tool for tool in map(as_tool, self.tools)}

@@ -13,7 +13,9 @@ from ..core.functions import FlowLike, as_flow
 
 def as_guardrails(guardrails: Iterable[FlowLike]) -> tuple[FlowLike, ...]:
     """A sync function runs inline and must be pure. An async one may do I/O, so it is recorded as a step."""
-    return tuple(as_flow(guard, idempotent=True) if is_async(guard) else guard for guard in guardrails)
+    return tuple(
+        as_flow(guard, idempotent=True) if isinstance(guard, str) or is_async(guard) else guard for guard in guardrails
+    )
 
 
 async def guarded(value: Any, guardrails: Iterable[FlowLike], what: str) -> Any:

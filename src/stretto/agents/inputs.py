@@ -6,20 +6,20 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-from ..core.model import File, Message
+from ..core.model import Message
 from ..core.values import Json, as_text, plain
 from .handoff import Screen, screened
-from .prompts import Prompt
+from .prompts import Prompt, split_files
 
 _MESSAGE_FIELDS = {field.name for field in fields(Message)}
-_FILE_FIELDS = {field.name for field in fields(File)}
 
 
 def opening(input: Any, screen: Screen) -> list[Message]:
     """Text as it is, a list of messages as a chat, files as attachments, and anything else as JSON."""
     if isinstance(input, Prompt):
         checked = iter(screen.handoffs([text for text, material in input.pieces if material]))
-        return [Message("user", "".join(next(checked) if material else text for text, material in input.pieces))]
+        text = "".join(next(checked) if material else text for text, material in input.pieces)
+        return [Message("user", text, input.files)]
     # The JSON form is read, because that is what a run's own input is after its trip through the journal.
     data = plain(input)
     if isinstance(data, str):
@@ -27,9 +27,9 @@ def opening(input: Any, screen: Screen) -> list[Message]:
     parts = data if isinstance(data, list) else [data]
     if parts and _is_message(parts[0]) and all(_is_message(part) or isinstance(part, str) for part in parts):
         return _chat(parts, screen)
-    if files := [File(**part) for part in parts if _is_file(part)]:
-        rest = screened([part for part in parts if not _is_file(part)], screen)
-        return [Message("user", "\n\n".join(map(as_text, rest)), files)]
+    files, rest = split_files(data)
+    if files:
+        return [Message("user", "\n\n".join(map(as_text, screened(rest, screen))), files)]
     return [Message("user", "Begin." if data is None else as_text(screened(data, screen)))]
 
 
@@ -53,7 +53,3 @@ def _is_message(part: Json) -> bool:
         and isinstance(part.get("text", part.get("content")), str)
         and part.keys() - {"content"} <= _MESSAGE_FIELDS
     )
-
-
-def _is_file(part: Json) -> bool:
-    return isinstance(part, Mapping) and part.keys() == _FILE_FIELDS

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..core.values import as_text
+from ..core.model import File
+from ..core.values import Json, as_text, plain
 
 
 class Prompt(str):
@@ -13,6 +14,7 @@ class Prompt(str):
 
     pieces: Sequence[tuple[str, bool]] = ()
     """Each piece of the text, and whether it is material."""
+    files: Sequence[File] = ()
 
 
 def compose(material: Mapping[str, Any], instruction: str = "") -> Prompt:
@@ -21,12 +23,34 @@ def compose(material: Mapping[str, Any], instruction: str = "") -> Prompt:
     Put what stays the same from call to call first, so that providers' caches hit.
     """
     pieces: list[tuple[str, bool]] = []
+    files: list[File] = []
     for name, value in material.items():
         if value is not None:
-            inner = value.pieces if isinstance(value, Prompt) else [(as_text(value), True)]
+            if isinstance(value, Prompt):
+                inner, attached = value.pieces, value.files
+            else:
+                attached, rest = split_files(plain(value))
+                inner = [
+                    (
+                        "\n\n".join([*map(as_text, rest), "(see the attached files)"]) if attached else as_text(value),
+                        True,
+                    )
+                ]
+            files += attached
             pieces += (f"<{name}>\n", False), *inner, (f"\n</{name.partition(' ')[0]}>\n\n", False)
     if pieces and not instruction:
         pieces[-1] = pieces[-1][0].rstrip(), False
     prompt = Prompt("".join(text for text, _ in pieces) + instruction)
-    prompt.pieces = [*pieces, (instruction, False)]
+    prompt.pieces, prompt.files = [*pieces, (instruction, False)], list(dict.fromkeys(files))
     return prompt
+
+
+def split_files(data: Json) -> tuple[Sequence[File], list[Json]]:
+    """The files among the parts of an input in its JSON form, and the other parts."""
+    files, rest = [], []
+    for part in data if isinstance(data, list) else [data]:
+        if isinstance(part, dict) and part.keys() == File.__dataclass_fields__.keys():
+            files.append(File(**part))
+        else:
+            rest.append(part)
+    return files, rest

@@ -151,6 +151,10 @@ class FlowTool(Tool):
 
     flow: AnyFlow
 
+    def __post_init__(self) -> None:
+        self._set(name=self.name or self.flow.name, description=self.description or self.flow.description)
+        super().__post_init__()
+
     @property
     def fields(self) -> Mapping[str, tuple[Any, Any]]:
         return {"input": (str if self.flow.input_type is Any else self.flow.input_type, ...)}

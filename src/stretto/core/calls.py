@@ -9,6 +9,7 @@ from typing import Any
 
 from .budget import Ledger
 from .callbacks import call_with
+from .claims import claim, claims
 from .deadline import Deadline
 from .errors import FlowFailed, LimitExceeded, StrettoError, describe
 from .frame import Frame, current
@@ -33,6 +34,8 @@ async def run_call(frame: Frame) -> Result[Any]:
             if frame.depth > MAX_DEPTH:
                 fix = "Give the recursion an end, or write it as a loop."
                 raise LimitExceeded(f"flows are nested more than {MAX_DEPTH} deep", fix=fix)
+            if flow.writes_in:
+                await claim(frame)
             if flow.budget or frame.budget:
                 _open_budgets(frame)
             if flow.timeout is not None:
@@ -41,6 +44,7 @@ async def run_call(frame: Frame) -> Result[Any]:
             result = frame.edit or _as_result(frame, await flow.execute(frame.input))
         finally:
             frame.closed = True
+            claims.pop(frame, None)
             current.reset(token)
             if deadline:
                 deadline.close()

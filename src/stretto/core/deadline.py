@@ -16,12 +16,16 @@ class Deadline:
     """A clock that stands still while all the work under it is waiting for a turn or a person."""
 
     def __init__(self, frame: Frame, seconds: float) -> None:
-        self._frame, self._left = frame, seconds
+        self._frame, self._left, self._due = frame, seconds, 0.0
         self._loop = asyncio.get_running_loop()
         self._working = self._waiting = 0
         self._timer: asyncio.TimerHandle | None = None
         self._over = False
         self.count()
+
+    @property
+    def left(self) -> float:
+        return self._due - self._loop.time() if self._timer else self._left
 
     def count(self, working: int = 0, waiting: int = 0) -> None:
         self._working += working
@@ -33,7 +37,7 @@ class Deadline:
             self._timer.cancel()
             self._left, self._timer = self._due - self._loop.time(), None
         elif not still and not self._timer:
-            self._due: float = self._loop.time() + self._left
+            self._due = self._loop.time() + self._left
             self._timer = self._loop.call_later(max(self._left, 0), self._fire)
 
     def _fire(self) -> None:

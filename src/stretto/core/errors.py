@@ -16,7 +16,8 @@ class StrettoError(Exception):
     """Something went wrong at `path`; `message` says what, and `fix` what to do about it.
 
     Further keywords become attributes. They must be JSON, because a recorded error is rebuilt from them on resume.
-    `causes` are the failures that together led to this one: a resumed run tries them again.
+    `causes` are the failures that together led to this one: a resumed run tries them again. With `partial=True`, the
+    effect that raised it had done some of its work, so the run asks before trying that again.
     """
 
     code: ClassVar[str] = "error"
@@ -88,6 +89,12 @@ class DefinitionChanged(DefinitionError):
     """A flow is not the one that the resumed run began with."""
 
     code = "definition_changed"
+
+
+class SharedWrite(DefinitionError):
+    """Two calls would change files in one directory at the same time."""
+
+    code = "shared_write"
 
 
 class FlowFailed(StrettoError):

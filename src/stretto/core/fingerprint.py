@@ -29,16 +29,24 @@ class Outline(NamedTuple):
     children: tuple[Outline, ...]
 
 
-def outline_of(flow: Any) -> Outline:
+class Structure(NamedTuple):
+    """All that is worked out from a flow's fields. It is one pass, made once, since a flow may have thousands."""
+
+    outline: Outline
+    children: tuple[Any, ...]
+    writes_in: tuple[str, ...]
+    references: tuple[Any, ...]
+
+
+def structure_of(flow: Any) -> Structure:
     children: list[Any] = []
     fingerprint = digest([type(flow).__name__, _fields(flow, children)])
-    return Outline(flow.name, fingerprint, tuple(child.outline for child in children))
-
-
-def children_of(flow: Any) -> list[Any]:
-    children: list[Any] = []
-    _fields(flow, children)
-    return children
+    return Structure(
+        Outline(flow.name, fingerprint, tuple(child.outline for child in children)),
+        tuple(children),
+        tuple({directory: None for child in children for directory in child.writes_in}),
+        tuple({reference: None for child in children for reference in child.references}),
+    )
 
 
 def first_change(old: Json, new: Outline, above: str = "") -> str | None:

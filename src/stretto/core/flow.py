@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cache, cached_property
 from importlib import import_module
@@ -15,7 +15,7 @@ from typing_extensions import TypeVar
 from .budget import Budget, Ledger
 from .calls import finish, output_of, result_of
 from .errors import DefinitionError
-from .fingerprint import Outline, children_of, outline_of, tuning
+from .fingerprint import Outline, Structure, structure_of, tuning
 from .frame import current, here
 from .result import Result
 from .values import Codec, codec
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ..patterns.sequential import Sequential
     from .model import Model
     from .questions import Handler
+    from .references import Reference
     from .store import Store
 
 In = TypeVar("In", default=Any, contravariant=True)
@@ -109,13 +110,27 @@ class Flow(Generic[In, Out, Returns]):
             self._require(fits, f"{field}={count!r} is out of range", f"Use a whole number {span}.")
 
     @cached_property
-    def outline(self) -> Outline:
-        return outline_of(self)
+    def _structure(self) -> Structure:
+        return structure_of(self)
 
-    @cached_property
-    def children(self) -> list[AnyFlow]:
+    @property
+    def outline(self) -> Outline:
+        return self._structure.outline
+
+    @property
+    def children(self) -> Sequence[AnyFlow]:
         """The flows in this one's fields."""
-        return children_of(self)
+        return self._structure.children
+
+    @property
+    def writes_in(self) -> tuple[str, ...]:
+        """The directories, relative to the `cwd` setting, in which this flow or one in it changes files."""
+        return self._structure.writes_in
+
+    @property
+    def references(self) -> tuple[Reference, ...]:
+        """The names in it that a `Team` has yet to replace with flows."""
+        return self._structure.references
 
     @property
     def input_type(self) -> Any:
@@ -215,7 +230,7 @@ class Flow(Generic[In, Out, Returns]):
         """This flow as a tool. It stays a child flow, so it can pause and resume."""
         from ..agents.tools import FlowTool
 
-        return FlowTool(self, name=name or self.name, description=description or self.description, **options)
+        return FlowTool(self, name=name or "", description=description or "", **options)
 
     def replace(self, **fields: Any) -> Self:
         """A copy with some fields changed."""

@@ -36,7 +36,7 @@ class Signature:
 
     @property
     def input_type(self) -> Any:
-        return self.codecs[self.only].annotation if self.only else Any
+        return self.codecs[self.only].annotation if self.only else dict[str, Any] if self.parameters else Any
 
     def pack(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The input that stands for an ordinary call."""

@@ -60,7 +60,9 @@ class History:
                 self.events.add(key)
             case "void":
                 for voided in record.value:
-                    self.outcomes.pop(voided, None)
+                    _, outcome = self.outcomes.pop(voided, (0, None))
+                    if outcome and outcome.status == "failed" and outcome.value.get("partial"):
+                        self.unfinished[voided] = self.begins[voided]  # it did some of its work, so a retry asks first
                     self.ends.pop(voided, None)
                     if record.kind == "replaced":
                         self.unfinished.pop(voided, None)

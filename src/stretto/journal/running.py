@@ -11,12 +11,13 @@ from typing import Any, TypeVar
 from ..core.budget import Budget, Ledger
 from ..core.callbacks import in_thread
 from ..core.calls import run_call
-from ..core.errors import AnswerRefused, BadInput, DefinitionError, NotRecordable, RunError, suggest
+from ..core.errors import AnswerRefused, BadInput, DefinitionError, NotRecordable, RunError, StoreError, suggest
 from ..core.events import Event
 from ..core.fingerprint import first_change
 from ..core.flow import AnyFlow, Options
 from ..core.frame import DEPTH_VARIABLE, Frame, current
 from ..core.questions import question_id
+from ..core.references import refuse_unresolved
 from ..core.result import Result
 from ..core.signature import Named
 from ..core.store import Log, Record, RunInfo
@@ -57,12 +58,13 @@ async def run(
     runtime_type: Callable[[Log, RunInfo, Desk], JournalRuntime] = JournalRuntime,
 ) -> Any:
     _check(run_id, options)
+    refuse_unresolved(flow)
     if parent := joinable(options):
         return await _join(parent, flow, None if input is ... else input, run_id, options, listener)
     store, run_id = open_store(options.get("store")), run_id or new_run_id()
     if resuming and not store.info(run_id):
         raise not_found(store, run_id)
-    log = await store.open(run_id)
+    log, result = await store.open(run_id), None
     try:
         for observe in observers:
             log = observe(log)
@@ -76,7 +78,12 @@ async def run(
         finally:
             _conclude(runtime, root)
     finally:
-        await log.close()
+        try:
+            await log.close()
+        except StoreError as lost:
+            if result:
+                lost.result = result
+            raise
     if error := result.error or (runtime.desk.refusal if runtime.paused else None):
         error.result = result
         raise error
@@ -148,8 +155,8 @@ def _input(flow: AnyFlow, input: Any, history: History | None) -> tuple[Any, dic
         if isinstance(input, Named):
             recorded = {"arguments": plain(input)}
         elif input is not ... and input is not None:
-            typed = flow.input_codec.annotation is not Any
-            recorded = {"input": flow.input_codec.dump(flow.input_codec.coerce(input)) if typed else plain(input)}
+            typed = flow.input_codec.annotation not in (Any, list[Any], dict[str, Any])
+            recorded = {"input": flow.input_codec.dump(flow.input_codec.coerce(input if typed else plain(input)))}
         value = _load_input(flow, history.input if history else recorded)
     except NotRecordable as error:
         error.path = flow.name

@@ -8,7 +8,7 @@ import os
 import sqlite3
 import threading
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -54,15 +54,16 @@ class SQLiteStore:
     def runs(
         self, *, status: RunStatus | None = None, metadata: Mapping[str, Json] | None = None, limit: int | None = None
     ) -> list[RunInfo]:
-        if not self.path.exists():
-            return []
-        stored = "running" if status == "interrupted" else status
-        with self._database.connected() as db:
-            rows = db.execute(
-                "SELECT id, info FROM runs WHERE status = ifnull(?, status) ORDER BY number DESC", [stored]
-            )
-            infos = (self._current(run_id, text) for run_id, text in rows)
-            return list(islice((info for info in infos if matches(info, status, metadata)), limit))
+        return list(islice(self.scan(status=status, metadata=metadata), limit))
+
+    def scan(self, *, status: RunStatus | None = None, metadata: Mapping[str, Json] | None = None) -> Iterator[RunInfo]:
+        """Like `runs`, one at a time."""
+        if self.path.exists():
+            query = "SELECT id, info FROM runs WHERE status = ifnull(?, status) ORDER BY number DESC"
+            # A fork is stored as "interrupted", and a run whose owner died as "running".
+            with self._database.connected() as db:
+                rows = db.execute(query, [None if status == "interrupted" else status])
+                yield from (info for row in rows if matches(info := self._current(*row), status, metadata))
 
     def info(self, run_id: str) -> RunInfo | None:
         if not self.path.exists():

@@ -18,6 +18,7 @@ from ..core.model import Message, Model, Reply, Request
 from ..core.runtime import Effect, RunContext
 from ..core.usage import Usage
 from ..core.values import Json, as_text, digest, hashed, plain
+from .resolve import TIERS, resolve
 
 RETRIES = 2
 """For a model that has no `retries` of its own."""
@@ -37,7 +38,9 @@ async def complete(request: Request, model: Model | str | None = None, fallback:
     for chosen in (model, *fallback):
         if failures:
             warn(f"fell back to {name_of(chosen)}: {failures[-1].message}")
-        effective = chosen or here().settings.get("model")
+        # A tier that the user has not mapped is the run's model too.
+        unmapped = chosen in TIERS and not os.environ.get(f"STRETTO_MODEL_{str(chosen).upper()}")
+        effective = chosen if chosen and not unmapped else here().settings.get("model")
         attempt, error = 0, None
         while error is None or (error.retryable and attempt <= error.details.get("retries", 0)):
             if error:
@@ -192,8 +195,6 @@ class ModelCall(Effect):
 
 
 def _resolve(spec: Any) -> Model:
-    from .resolve import resolve
-
     if spec := spec or os.environ.get("STRETTO_MODEL"):
         return resolve(spec)
     fix = 'Pass model="openai:gpt-5-mini" to the agent or the run, use --model, or set STRETTO_MODEL.'

@@ -19,12 +19,13 @@ class Each(FanOut[In, Out]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(flow=tuple(map(as_flow, self.flow)) if isinstance(self.flow, Sequence) else as_flow(self.flow))
+        given: Any = self.flow
+        self._set(flow=tuple(map(as_flow, given)) if isinstance(given, list | tuple) else as_flow(given))
 
     @property
     def input_type(self) -> Any:
         item = Any if isinstance(self.flow, Sequence) else as_flow(self.flow).input_type
-        return Any if item is Any else list[item]  # type: ignore[valid-type]
+        return list[item]  # type: ignore[valid-type]
 
     def _flows(self, count: int) -> list[AnyFlow]:
         if not isinstance(self.flow, Sequence):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from ..core import Flow, Result, TooFewSucceeded, as_text, warn
+from ..core import Flow, FlowLike, Result, TooFewSucceeded, as_text, warn
 
 T = TypeVar("T")
-Merge = Callable[..., Any]
+Merge = FlowLike
 """A function of the successful results, or a flow, which gets what the output would have been without it."""
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ..core import MAX_CONCURRENT, Call, Flow, FlowLike, In, Out, Result, gather, tuning
+from ..core import MAX_CONCURRENT, Call, Flow, FlowLike, In, Out, Result, as_flow, gather, tuning
 from .merging import Merge, collect_outputs, merged, survivors
 from .node import Context, Node, as_node, as_nodes
 
@@ -23,6 +23,8 @@ class FanOut(Flow[In, Out]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(merge := getattr(self, "merge", None), str):
+            self._set(merge=as_flow(merge))
         self._count("max_concurrent")
         self._count("min_success", 0)
 

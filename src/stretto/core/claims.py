@@ -1,0 +1,43 @@
+"""Keeps two calls in this process from changing files in one directory at the same time."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from .errors import SharedWrite
+from .frame import Frame
+
+_FIX = (
+    "Run them in turn (max_concurrent=1), give each a directory (Worktree, Workspace), "
+    "or allow it with Workspace(flow, shared_writes=True)."
+)
+
+
+@dataclass
+class _Claim:
+    directories: list[Path]
+    shared: bool
+    clash: str = ""
+
+
+claims: dict[Frame, _Claim] = {}
+"""Each is held until its call ends."""
+
+
+async def claim(frame: Frame) -> None:
+    """Take the directories that a call writes in. Of calls that start together and overlap, none gets past this."""
+    cwd, above = frame.settings.get("cwd", ""), set(frame.lineage())
+    mine = _Claim([Path(cwd, name).resolve() for name in frame.flow.writes_in], frame.settings.get("shared_writes", False))
+    for other, theirs in list(claims.items()):
+        if other not in above and not (mine.shared and theirs.shared):
+            for one, another in product(mine.directories, theirs.directories):
+                if one.is_relative_to(another) or another.is_relative_to(one):
+                    mine.clash = theirs.clash = f"{other.path} and {frame.path} would both write in {max(one, another)}"
+    claims[frame] = mine
+    if not (frame.parent in claims and frame.parent.task is frame.task):
+        await asyncio.sleep(0)  # so that calls started beside this one make their claims before it does anything
+    if mine.clash:
+        raise SharedWrite(mine.clash, fix=_FIX)
