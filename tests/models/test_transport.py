@@ -202,6 +202,14 @@ async def test_silence_times_out_and_may_be_retried(connect, comments):
     assert "within 0.05 s" in (raised := await failure(model)).message and raised.retryable
 
 
+async def test_each_request_in_flight_has_its_own_timeout(serve):
+    server = serve(lambda _: server.closing.wait() and HANG_UP)
+    models = [OpenAIChat("m", base_url=server.url, timeout=timeout) for timeout in (600, 0.15, 0.05)]
+    patient, *hasty = (asyncio.create_task(failure(model)) for model in models)
+    assert [(await task).message[-6:] for task in hasty] == ["0.15 s", "0.05 s"]
+    assert patient.cancel()
+
+
 async def test_a_connection_that_breaks_after_the_finish_reason_loses_nothing(connect):
     def events():
         yield from sse(chunk("stop", content="Hi")).body

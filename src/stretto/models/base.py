@@ -244,7 +244,7 @@ class HTTPModel(ABC):
 
 def _require_positive(**settings: float | None) -> None:
     for name, value in settings.items():
-        if value is not None and not (isinstance(value, (int, float)) and value > 0):
+        if (value is not None or name == "timeout") and not (isinstance(value, (int, float)) and value > 0):
             raise DefinitionError(f"{name} is {value!r}", fix="Give a number above zero, or leave it out.")
 
 

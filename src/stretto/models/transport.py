@@ -7,7 +7,7 @@ import json
 import time
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 from weakref import WeakSet
@@ -24,7 +24,7 @@ from .wire import Json, Reader
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 _decode = json.JSONDecoder().decode
 _reused: ContextVar[bool] = ContextVar("reused", default=False)
-_pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]] = {}
+_pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -46,20 +46,42 @@ def _new_session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(connector=_Connector(), cookie_jar=aiohttp.DummyCookieJar())
 
 
-async def _open_pool(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
-    async def lifetime() -> AsyncGenerator[None, None]:
+class _Pool:
+    """One loop's connections, and one timer for all its requests: a timer each would add a tenth to their cost."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.session, self._loop = _new_session(), loop
+        self.deadlines: dict[asyncio.Timeout, float] = {}
+        self._alarm: asyncio.TimerHandle | None = None
+        self._lifetime = self._live()
+
+    async def open(self) -> _Pool:
+        _pools[self._loop] = self
+        await anext(self._lifetime)
+        for loop, pool in list(_pools.items()):
+            if loop.is_closed():
+                await pool._lifetime.aclose()
+        return self
+
+    async def _live(self) -> AsyncGenerator[None, None]:
         try:
             yield  # a loop has no shutdown hook, but it does close its async generators
         finally:
-            _pools.pop(loop, None)
-            await session.close()
+            _pools.pop(self._loop, None)
+            await self.session.close()
 
-    session, keeper = _pools[loop] = _new_session(), lifetime()
-    await anext(keeper)
-    for other, (_, abandoned) in list(_pools.items()):
-        if other.is_closed():
-            await abandoned.aclose()
-    return session
+    def watch(self, scope: asyncio.Timeout, deadline: float) -> None:
+        self.deadlines[scope] = deadline
+        if self._alarm is None or deadline < self._alarm.when():
+            if self._alarm:
+                self._alarm.cancel()
+            self._alarm = self._loop.call_at(deadline, self._ring, context=Context())  # so as to keep no run alive
+
+    def _ring(self) -> None:
+        """Give every request that is still in flight a timer of its own."""
+        self._alarm = None
+        while self.deadlines:
+            asyncio.Timeout.reschedule(*self.deadlines.popitem())
 
 
 def _proxy_for(url: URL) -> URL | None:
@@ -84,35 +106,42 @@ class HTTPTransport:
         self._settings: Json = {
             "headers": sent,
             "proxy": _proxy_for(self._url),
-            "timeout": aiohttp.ClientTimeout(total=timeout, sock_connect=10),
+            "timeout": aiohttp.ClientTimeout(total=None, sock_connect=10),
             "allow_redirects": False,
         }
 
     async def send(self, body: Json, reader: Reader) -> None:
         loop = asyncio.get_running_loop()
-        session = pool[0] if (pool := _pools.get(loop)) else await _open_pool(loop)
+        pool = _pools.get(loop) or await _Pool(loop).open()
         try:
             data = _encode(body).encode()
         except (TypeError, ValueError) as error:
             raise DefinitionError(
                 f"the request is not JSON: {error}", fix="Put only JSON values in options=."
             ) from None
-        started = loop.time()
+        started, stream = loop.time(), "stream" in body
         try:
-            try:
-                response = await session.post(self._url, data=data, **self._settings)
-            except aiohttp.ClientConnectorError:
-                raise
-            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionError):
-                # A kept-alive connection that fails at once was closed before the server saw the request.
-                if not _reused.get() or loop.time() - started > 2:
-                    raise
-                async with _new_session() as fresh:
-                    response = await fresh.post(self._url, data=data, **self._settings)
-                    return await self._receive(fresh, data, response, reader, "stream" in body)
-            await self._receive(session, data, response, reader, "stream" in body)
+            async with asyncio.Timeout(None) as scope:
+                pool.watch(scope, started + self._timeout)
+                try:
+                    response = await pool.session.post(self._url, data=data, **self._settings)
+                except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionError) as error:
+                    # A kept-alive connection that fails at once was closed before the server saw the request.
+                    if (
+                        isinstance(error, aiohttp.ClientConnectorError)
+                        or not _reused.get()
+                        or loop.time() > started + 2
+                    ):
+                        raise
+                    async with _new_session() as fresh:
+                        response = await fresh.post(self._url, data=data, **self._settings)
+                        await self._receive(fresh, data, response, reader, stream)
+                else:
+                    await self._receive(pool.session, data, response, reader, stream)
         except (aiohttp.ClientError, OSError) as error:
             raise self._failure(error, reader) from None
+        finally:
+            pool.deadlines.pop(scope, None)
 
     async def _receive(
         self,
