@@ -1,0 +1,89 @@
+"""A command-line agent as a flow."""
+
+import json
+import sys
+
+import psutil
+import pytest
+
+from stretto import (
+    Budget,
+    BudgetExceeded,
+    DefinitionError,
+    FlowTimeout,
+    LimitExceeded,
+    MemoryStore,
+    Price,
+    Sequential,
+    StepFailed,
+    flow,
+)
+from stretto.core import configure
+from stretto.integrations import CLIAgent
+
+
+def program(code, **options):
+    return CLIAgent([sys.executable, "-S", "-c", f"import json, os, sys, time\n{code}"], **options)
+
+
+async def test_the_task_goes_in_on_stdin_and_only_stdout_is_the_answer():
+    agent = program("print(sys.stdin.read().upper()); print('log ' * 2_000_000, file=sys.stderr)")
+    result = await agent.run("fix $(it)")
+    assert (result.output, result.usage.calls, result.usage.usd) == ("FIX $(IT)", 1, None)
+
+
+async def test_the_directory_the_depth_and_the_time_left_are_passed_down(tmp_path):
+    agent = program("print(json.dumps([os.getcwd(), os.environ['STRETTO_DEPTH'], os.environ['STRETTO_TIMEOUT']]))")
+
+    @flow(timeout=60)
+    async def outer(task):
+        configure(cwd=str(tmp_path))
+        return json.loads(await agent(task))
+
+    cwd, depth, seconds = await outer("go")
+    assert (cwd, depth) == (str(tmp_path), "2")
+    assert 0 < int(seconds) <= 60
+
+
+async def test_it_gets_only_the_keys_that_it_is_given(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "one")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "two")
+    code = "print(os.getenv('OPENAI_API_KEY'), os.getenv('ANTHROPIC_API_KEY'))"
+    assert await program(code, env={"ANTHROPIC_API_KEY": "${ANTHROPIC_API_KEY}"})("go") == "None two"
+
+
+async def test_a_failure_shows_its_message_and_is_not_repeated_unasked():
+    agent, store = program("sys.exit('not signed in')"), MemoryStore()
+    with pytest.raises(StepFailed, match="status 1: not signed in"):
+        await agent.run("go", store=store, run_id="r")
+    (question,) = (await agent.resume("r", store=store)).pending
+    assert (
+        await agent.resume("r", store=store, answers={question.id: {"approved": True, "value": "done"}})
+    ).output == "done"
+
+
+async def test_a_timeout_ends_the_program(tmp_path):
+    with pytest.raises(FlowTimeout):
+        await program(
+            "print(os.getpid(), file=open('pid', 'w'), flush=True); time.sleep(60)", cwd=str(tmp_path), timeout=1
+        )("go")
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+
+
+async def test_an_answer_is_never_cut_silently():
+    with pytest.raises(LimitExceeded, match="printed more than"):
+        await program("print('x' * 5_000_000)")("go")
+
+
+async def test_a_budget_counts_its_runs_and_a_money_cap_needs_a_price():
+    with pytest.raises(DefinitionError, match="no known price"):
+        await program("print(1)").run("go", budget=Budget(usd=1))
+    free = program("print(1)", price=Price(0, 0))
+    with pytest.raises(BudgetExceeded) as raised:
+        await Sequential([free, free]).run("go", budget=Budget(usd=1, calls=1))
+    assert raised.value.result.best == "1"
+
+
+def test_a_command_line_as_one_string_is_refused():
+    with pytest.raises(DefinitionError, match="list of arguments"):
+        CLIAgent("claude -p")
