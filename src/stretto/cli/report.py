@@ -1,24 +1,23 @@
 """`stretto report`: totals over a store or trace files."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from .. import observe
+from ..journal.sqlite import SQLiteStore
+from ..observe import Totals
 from .options import DEFAULT_STORE, AsJson, Store
 from .output import count, dollars, one_line, out, out_json, seconds, table
-
-if TYPE_CHECKING:
-    from ..observe import Totals
 
 COLUMNS = ("RUNS", "COMPLETED", "VERIFIED", "COST", "TOKENS", "PER SUCCESS", "ELAPSED", "CRITICAL", "BUDGET HITS")
 
 
 def report(
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE]...", help="Trace files or stores to read, instead of --store.")
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help="Trace files or stores to read, instead of --store."),
     ] = None,
     by: Annotated[
         str, typer.Option(metavar="NAMES", help="Group by these: pattern, label, flow or any metadata key.")
@@ -27,9 +26,6 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Add up success, cost, tokens and time over many runs."""
-    from .. import observe
-    from ..journal.sqlite import SQLiteStore
-
     sources: list[Path | SQLiteStore] = [*files] if files else [SQLiteStore(store)]
     found = observe.report(*sources, by=[name.strip() for name in by.split(",")])
     if as_json:

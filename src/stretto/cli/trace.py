@@ -1,12 +1,11 @@
 """`stretto trace`: stored runs as OpenInference spans."""
 
-from __future__ import annotations
-
 import sys
 from typing import Annotated
 
 import typer
 
+from ..observe import trace_lines
 from .options import DEFAULT_STORE, RunId, Store
 
 
@@ -17,6 +16,4 @@ def trace(
     redact: Annotated[bool, typer.Option(help="Hide secrets and your home folder.")] = True,
 ) -> None:
     """Print a run's trace, as JSON Lines of OpenInference spans."""
-    from ..observe import trace_lines
-
     sys.stdout.writelines(trace_lines(store, run_id, content=content, redact=redact))

@@ -1,0 +1,91 @@
+"""Live spans through the user's own OpenTelemetry provider."""
+
+from __future__ import annotations
+
+from openinference.semconv.trace import OpenInferenceSpanKindValues as Kind, SpanAttributes as Names
+
+from ..core.errors import DefinitionError
+from ..core.store import Log, Record
+from .attributes import TOKENS, Attributes, kind_of, status_code
+from .spans import Span
+from .tracing import TracedLog, Tracing
+
+try:
+    from opentelemetry import context, trace
+    from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as gen_ai
+    from opentelemetry.semconv.attributes.error_attributes import ERROR_TYPE
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+except ImportError as missing:
+    raise DefinitionError("OpenTelemetry is not installed", fix="Install Stretto with its `otel` extra.") from missing
+
+_OPERATIONS = {Kind.LLM: "chat", Kind.AGENT: "invoke_agent", Kind.TOOL: "execute_tool"}
+_TWINS = {
+    Names.AGENT_NAME: gen_ai.GEN_AI_AGENT_NAME,
+    Names.TOOL_NAME: gen_ai.GEN_AI_TOOL_NAME,
+    Names.LLM_MODEL_NAME: gen_ai.GEN_AI_REQUEST_MODEL,
+    TOKENS["input_tokens"]: gen_ai.GEN_AI_USAGE_INPUT_TOKENS,
+    TOKENS["output_tokens"]: gen_ai.GEN_AI_USAGE_OUTPUT_TOKENS,
+    TOKENS["cached_tokens"]: gen_ai.GEN_AI_USAGE_CACHE_READ_INPUT_TOKENS,
+    "stretto.error.code": ERROR_TYPE,
+}
+"""OpenTelemetry's own names for the same facts, for backends that do not read OpenInference."""
+
+
+def instrument(provider: trace.TracerProvider | None = None, *, content: bool = True, redact: bool = True) -> Tracing:
+    """Send the spans of every run to `provider`, or else to the global one.
+
+    A run is a child of the span that is current where it starts, and a resumed run joins the trace that it began in.
+    """
+    tracer = trace.get_tracer("stretto", tracer_provider=provider)
+    return Tracing(lambda log: _OtelLog(log, content, redact, tracer))
+
+
+class _OtelLog(TracedLog):
+    def __init__(self, log: Log, content: bool, redact: bool, tracer: trace.Tracer) -> None:
+        super().__init__(log, content, redact)
+        self._tracer = tracer
+        self._live: dict[str, tuple[trace.Span, context.Context]] = {}
+        # The ids are the provider's to choose, so the first root's are kept in the journal. A fork's are another run's.
+        noted = (record.data for record in log.records if record.type == "mode" and record.kind == "trace")
+        self._origin = next((dict(data) for data in noted if data and log.info and data["run"] == log.info.id), {})
+
+    def start_span(self, span: Span) -> None:
+        outside, links = context.get_current(), []
+        if span.attempt and self._origin:
+            parent = TraceContextTextMapPropagator().extract(self._origin, outside)
+            if (resumer := trace.get_current_span().get_span_context()).is_valid:
+                links.append(trace.Link(resumer))
+        else:
+            parent = outside if span.attempt else trace.set_span_in_context(self._live[span.parent or ""][0])
+        kind = trace.SpanKind.CLIENT if span.kind == "model" else trace.SpanKind.INTERNAL
+        live = self._tracer.start_span(self.exporter.name(span), parent, kind, None, links, _nanoseconds(span.started))
+        self._live[span.id] = live, outside
+        # Records are written from the task of their call, so the spans that a tool makes itself land under the tool's.
+        context.attach(trace.set_span_in_context(live))
+        if not self._origin and live.get_span_context().is_valid:
+            self._origin = {"run": self.exporter.run.id}
+            TraceContextTextMapPropagator().inject(self._origin)
+            self._log.append(Record("mode", "", span.started, kind="trace", data=self._origin))
+
+    def end_span(self, span: Span) -> None:
+        live, outside = self._live.pop(span.id)
+        context.attach(outside)  # not detach(): a paused call is closed from another task than its own
+        if live.is_recording():
+            exporter, code = self.exporter, trace.StatusCode[status_code(span)]
+            live.update_name(exporter.name(span))
+            live.set_attributes(_with_twins(span, exporter.attributes(span)))
+            for event in span.events:
+                live.add_event(event.kind, exporter.event(event), _nanoseconds(event.time))
+            live.set_status(code, exporter.status_message(span) if code is trace.StatusCode.ERROR else None)
+        live.end(_nanoseconds(span.ended))
+
+
+def _with_twins(span: Span, attributes: Attributes) -> Attributes:
+    twins = {twin: attributes[name] for name, twin in _TWINS.items() if name in attributes}
+    if operation := _OPERATIONS.get(kind_of(span), "invoke_workflow" if span.attempt else None):
+        twins[gen_ai.GEN_AI_OPERATION_NAME] = operation
+    return attributes | twins
+
+
+def _nanoseconds(time: float) -> int:
+    return round(time * 1e9)

@@ -1,0 +1,60 @@
+"""The viewer's files as one page, which the server sends and `html_page` fills with a run."""
+
+from __future__ import annotations
+
+import json
+import re
+from base64 import b64encode
+from dataclasses import replace
+from hashlib import sha256
+from importlib.resources import files
+
+from ..core.secrets import redact_data
+from ..core.store import RunInfo
+from ..core.values import Json, plain
+from ..journal.runs import Runs
+from ..journal.stores import StoreLike
+from .views import RunView
+
+STYLES = ("base", "parts", "lists", "run", "step")
+MODULES = "dom format api virtual runs inbox compare pictures step layout graph timeline run app".split()  # noqa: SIM905
+
+
+def html_page(store: StoreLike, run_id: str, *, redact: bool = True) -> str:
+    """One run as an HTML page that needs no server and no network. It is ASCII, so any encoding can save it."""
+    runs = Runs(store)
+    run, records = runs.info(run_id), runs.store.records(run_id)
+    if redact:
+        run = RunInfo.from_json(redact_data(plain(run.to_json())))
+        records = [
+            replace(
+                record, path=redact_data(record.path), value=redact_data(record.value), data=redact_data(record.data)
+            )
+            for record in records
+        ]
+    view = RunView(run, records)
+    return page({"overview": view.overview(), "steps": {key: view.details(step) for key, step in view.steps.items()}})
+
+
+def page(shared: Json = None) -> str:
+    """Only its own script and style may run, and a shared page may not connect to anything."""
+    # A file cannot import modules, so they are joined. No two may declare the same name.
+    script = re.sub(
+        r"^(import [^;]*;\n|export )", "", "".join(_read(f"{name}.js") for name in MODULES), flags=re.MULTILINE
+    )
+    script = re.sub(r"[^\0-\x7f]", lambda match: json.dumps(match[0])[1:-1], script)
+    style = "".join(_read(f"{name}.css") for name in STYLES)
+    policy = (
+        f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; base-uri 'none'; "
+        f"form-action 'none'; require-trusted-types-for 'script'; connect-src '{'none' if shared else 'self'}'"
+    )
+    data = json.dumps(shared, separators=(",", ":")).replace("<", r"\u003c")
+    return _read("index.html").format(policy=policy, style=style, script=script, data=data)
+
+
+def _read(name: str) -> str:
+    return (files(__package__) / "viewer" / name).read_text("utf-8")
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"

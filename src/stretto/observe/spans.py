@@ -1,0 +1,160 @@
+"""A journal read as spans, one record at a time, so that a live trace and a later export agree."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from hashlib import sha256
+
+from ..core.store import Record, RunInfo
+from ..core.usage import Usage
+from ..core.values import Json
+
+SILENT = frozenset({"step", "clock", "random"})
+"""Effects that get no span: a step's call is one already, and the others take no time."""
+
+
+@dataclass(slots=True, eq=False)
+class Span:
+    """A call or an effect, within one attempt at a run. `kind` is the flow's class or the effect's kind."""
+
+    id: str
+    parent: str | None
+    key: str
+    kind: str
+    path: str
+    started: float
+    input: Json = None
+    attempt: int = 0
+    """Set on the root call's spans only, from 1. Those of later attempts are children of the first."""
+    ended: float = 0.0
+    status: str = "unfinished"
+    output: Json = None
+    error: Json = None
+    verified: bool | None = None
+    usage: Usage | None = None
+    """Its own, without its children's, so that the spans of a trace add up to the run."""
+    events: list[Record] = field(default_factory=list)
+
+
+def trace_id(run: RunInfo) -> str:
+    return sha256(f"{run.created}:{run.id}".encode()).hexdigest()[:32]
+
+
+def ignore(span: Span) -> None:
+    pass
+
+
+class SpanReader:
+    """Calls `on_start` and `on_end` once for each span, parents around their children.
+
+    Finished work has one span, however often the run is resumed. A call that an attempt leaves unfinished is closed as
+    "paused" or "interrupted", and gets another span in the attempt that goes on with it.
+    """
+
+    def __init__(self, run: RunInfo) -> None:
+        self.on_start: Callable[[Span], None] = ignore
+        self.on_end: Callable[[Span], None] = ignore
+        self.open: dict[str, Span] = {}
+        self._known: dict[str, tuple[str, str, str]] = {}  # the parent, kind and path of each call and question
+        self._unanswered: set[str] = set()
+        self._working: set[str] = set()
+        self._first_id, self._count = int(trace_id(run)[:15], 16), 0
+        self._roots: list[str] = []
+        self._time = 0.0
+        # A fork starts with a copy of work that belongs to another run's trace.
+        self._since = run.created if "forked_from" in run.metadata else 0.0
+
+    def add(self, record: Record) -> None:
+        key = record.key
+        if record.type == "call":
+            self._known[key] = record.parent, record.kind, record.path
+        elif record.type == "begin" and record.kind not in SILENT:
+            self._known[key] = record.parent, record.kind, self._known[record.parent][2]
+        if record.time < self._since:
+            return
+        match record.type:
+            case "call":
+                self._start(key, record)
+            case "end" if key in self.open:  # a replayed call may say again how it ended
+                self._end_call(record)
+            case "begin" if record.kind != "model" or record.usage:  # without usage, it is an old reply taken over
+                self._begin(record)
+            case "outcome":
+                self._end_effect(record)
+            case "event":
+                self._reach(record.parent, record.time).events.append(record)
+            case "void" if record.kind == "replaced":
+                self._unanswered.difference_update(record.value)
+                return
+            case _:
+                return
+        self._time = max(self._time, record.time)
+
+    def cut(self, time: float | None = None) -> None:
+        """End the attempt: close what it left open, by default at the time of its last record."""
+        status = "paused" if self._unanswered and not self._working else "interrupted"
+        self._working.clear()
+        for key in [*reversed(self.open)]:
+            self._close(key, time or self._time, status)
+
+    def _start(self, key: str, record: Record) -> Span:
+        if key in self.open:  # so the attempt that opened it is over
+            self.cut()
+        span = self._reach(key, record.time, record.value)
+        span.usage = record.usage  # an estimate, which stands if no outcome follows
+        return span
+
+    def _reach(self, key: str, time: float, input: Json = None) -> Span:
+        """The open span of a key. A resumed run can go on inside calls that it does not record again."""
+        if span := self.open.get(key):
+            return span
+        above, kind, path = self._known[key]
+        parent = self._reach(above, time).id if above else self._roots[0] if self._roots else None
+        self._count += 1
+        span = self.open[key] = Span(f"{self._first_id + self._count:016x}", parent, key, kind, path, time, input)
+        if not above:
+            self._roots.append(span.id)
+            span.attempt = len(self._roots)
+        self.on_start(span)
+        return span
+
+    def _begin(self, record: Record) -> None:
+        if record.kind not in SILENT:
+            self._start(record.key, record)
+        (self._unanswered if record.kind == "question" else self._working).add(record.key)
+
+    def _end_call(self, record: Record) -> None:
+        span, data = self.open[record.key], record.data or {}
+        span.output, span.error, span.verified = record.value, data.get("error"), data.get("verified")
+        self._close(record.key, record.time, record.status)
+
+    def _end_effect(self, record: Record) -> None:
+        key = record.key
+        self._working.discard(key)
+        if key in self._unanswered:
+            self._unanswered.remove(key)
+            self._reach(key, record.time)
+        if span := self.open.get(key):
+            span.output, span.error = (None, record.value) if record.status == "failed" else (record.value, None)
+            span.usage = record.usage
+            self._close(key, record.time, record.status)
+        elif record.usage:
+            span = self._reach(record.parent, record.time)
+            span.usage = span.usage + record.usage if span.usage else record.usage
+
+    def _close(self, key: str, time: float, status: str) -> None:
+        span = self.open.pop(key)
+        span.ended, span.status = max(time, span.started), status
+        self.on_end(span)
+
+
+def read_spans(run: RunInfo, records: Iterable[Record], until: float | None = None) -> list[Span]:
+    """A stored run's spans, in the order that they ended. Those still open are closed at `until`."""
+    spans: list[Span] = []
+    reader = SpanReader(run)
+    reader.on_end = spans.append
+    for record in records:
+        reader.add(record)
+    reader.cut(until)
+    return spans

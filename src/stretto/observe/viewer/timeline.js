@@ -1,0 +1,124 @@
+// The run over time, one row for each step, with its critical path marked.
+
+import { fill, h, icon, searchBox, statusMark } from "./dom.js";
+import { duration, percent } from "./format.js";
+import { virtualList } from "./virtual.js";
+
+const MAX_BARS = 100; // in one row
+
+export function timelineView(page) {
+  const folded = new Set();
+  let words = [];
+  let revealed;
+  const onlyCritical = h("input", { type: "checkbox", onchange: draw });
+  const axis = h(".track");
+  const list = virtualList({ role: "tree", label: "Steps", rowHeight: 30, render: row, onmove: page.select, onkey });
+  const key = (name, text) => h("span.key", h(`i.bar.${name}`), text);
+  const element = h(
+    ".timeline",
+    h(
+      ".toolbar",
+      searchBox("Find a step", (typed) => ((words = typed), draw())),
+      h("label.check", onlyCritical, "Critical path only"),
+      h(
+        ".legend",
+        key("critical", "Critical path"),
+        key("other", "Other work"),
+        key("question", "Waiting for a person"),
+      ),
+    ),
+    h(".lane.axis", { "aria-hidden": true }, h("span"), axis, h("span")),
+    list.element,
+  );
+  const total = () => page.steps[0].end || 1;
+  const at = (seconds) => percent(seconds / total());
+  const span = (start, end) => ({ left: at(start), width: at(end - start) });
+
+  function draw() {
+    const wanted = (step) =>
+      (step.critical || !onlyCritical.checked) &&
+      words.every((word) => `${step.name} ${step.kind} ${step.status}`.toLowerCase().includes(word));
+    const kept = new Set(); // with those above them, for context
+    for (const step of page.steps)
+      if (wanted(step)) for (let up = step; up && !kept.has(up); up = up.parent) kept.add(up);
+    const isNew = revealed !== page.selected.key;
+    if (isNew) for (let up = page.selected.parent; up; up = up.parent) folded.delete(up.key);
+    const rows = [];
+    const add = (step) => kept.has(step) && (rows.push(step), folded.has(step.key) || step.children.forEach(add));
+    add(page.steps[0]);
+    list.show(rows, (step) => step === page.selected);
+    if (isNew) list.reveal();
+    revealed = page.selected.key;
+
+    const tick = tickSize(total());
+    element.style.setProperty("--tick", at(tick));
+    const ticks = Array.from({ length: Math.ceil(total() / tick - 0.4) }, (_, count) => count * tick);
+    fill(
+      axis,
+      ticks.map((time) => h("span", { style: { left: at(time) } }, time ? duration(time) : "0")),
+      page.pauses.map((pause) =>
+        h("b", { style: { right: at(total() - pause.at) } }, `resumed after ${duration(pause.seconds)}`),
+      ),
+    );
+  }
+
+  function fold(step, closed) {
+    folded[closed ? "add" : "delete"](step.key);
+    draw();
+  }
+
+  function onkey(pressed, step) {
+    const isLeaf = !step.children.length || folded.has(step.key);
+    if (pressed === "ArrowLeft" && isLeaf) page.select(step.parent ?? step);
+    else if (pressed === "ArrowLeft" || pressed === "ArrowRight") fold(step, pressed === "ArrowLeft");
+    else return false;
+    return true;
+  }
+
+  function row(step) {
+    const open = step.children.length ? !folded.has(step.key) : null;
+    const aria = {
+      role: "treeitem",
+      "aria-level": step.depth + 1,
+      "aria-expanded": open,
+      "aria-selected": step === page.selected,
+    };
+    const onclick = (event) => (event.stopPropagation(), fold(step, open));
+    const tone = step.critical ? "critical" : "other";
+    const isFrame = step.children.length > 0 || step.bars.length > 0;
+    return h(
+      `.lane.is-${step.status}`,
+      { ...aria, onclick: () => page.select(step) },
+      h(
+        "span.lane-name",
+        { style: { "padding-left": `${Math.min(step.depth, 12) * 14}px` }, title: `${step.name} (${step.kind})` },
+        h("span.fold", open != null && { onclick }, open != null && icon("chevron")),
+        statusMark(step.status),
+        h("span", step.name),
+      ),
+      h(
+        ".track",
+        page.pauses.map((pause) => h("i.pause", { style: { left: at(pause.at) } })),
+        h(`i.bar.${tone}.${isFrame ? "frame" : ""}`, { style: span(step.start, step.end) }),
+        step.bars
+          .slice(0, MAX_BARS)
+          .map(([kind, ...times]) =>
+            h(`i.bar.${kind === "question" ? kind : tone}`, { style: span(...times), title: kind }),
+          ),
+      ),
+      h("small", step.status !== "skipped" && duration(step.end - step.start)),
+    );
+  }
+
+  return { element, draw };
+}
+
+/** A round number of seconds that cuts the whole into at most seven parts. */
+function tickSize(total) {
+  const unit = total > 7200 ? 3600 : total > 120 ? 60 : 1;
+  const scale = unit * 10 ** Math.floor(Math.log10(total / unit / 7));
+  return Math.max(
+    0.001,
+    [1, 2, 5, 10].map((factor) => factor * scale).find((size) => total / size <= 7),
+  );
+}
