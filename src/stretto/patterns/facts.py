@@ -76,7 +76,8 @@ class Reading(Mapping[str, Any]):
             if unknown := next((name for name in mentioned if self[name] is None), None):
                 error.fix = f'"{unknown}" is not known yet, so test for it first: `{unknown} is not none and ...`.'
             else:
-                error.fix = f"The facts are: {', '.join({**self._facts, **dict.fromkeys(self._facts.declared)}):.300}."
+                known = ", ".join(dict.fromkeys([*self._facts, *self._facts.declared]))
+                error.fix = f"The facts are: {known:.300}. Any other must be in the input or in a produces=."
             raise
 
 

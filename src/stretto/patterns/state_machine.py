@@ -14,7 +14,6 @@ from ..core import (
     Result,
     StrettoError,
     as_text,
-    blame,
     draft,
     emit,
     suggest,
@@ -157,6 +156,7 @@ class _Conversation:
         self.machine, self.result = machine, StateMachineResult[Any](context=Facts(given, declared))
         self.latest: int | None = None  # the place in the history of the user's last message
         self.error: str | None = None
+        self.checks: dict[str, bool | None] = {}  # how each state's last visit went
         self.steps = self.turns = 0
         if first is not None:
             self.hear(as_text(first))
@@ -170,14 +170,12 @@ class _Conversation:
             result.visited.append(name)
             exit = await self.visit(name, state)
             if name in machine.terminal:
+                checks = [check for check in self.checks.values() if check is not None]
+                result.verified, result.rests_on = all(checks) if checks else None, ()
                 return result
             if exit:
                 emit("transition", source=name, event=exit.event, target=exit.target, turn=self.turns)
                 name = exit.target
-            if (steps := self.steps) >= machine.max_steps:
-                cycle = ", ".join(dict.fromkeys(result.visited[-(steps // 2) :]))
-                fix = "Give the loop a way out, or raise max_steps and resume."
-                raise LimitExceeded(f"{steps} states have run without a message, lately {cycle}", fix=fix)
 
     async def visit(self, name: str, state: State) -> Transition | None:
         """The transition to take, or `None` to stay."""
@@ -186,10 +184,10 @@ class _Conversation:
                 raise LimitExceeded(f"the conversation has had {self.turns} turns", fix="Raise max_turns and resume.")
             answer = await state.question.attempt({"state": name, "reply": self.result.reply}, "message")
             if answer.error:
-                self.steps += 1
+                self.count_step()
                 return self.recover(name, state, answer.error)
             self.hear(answer.output)
-        self.steps += 1
+        self.count_step()
         turn = self.turn(name)
         input = state.input_for(turn, self.result.context)
         try:
@@ -197,11 +195,11 @@ class _Conversation:
         except StrettoError as error:
             return self.recover(name, state, error)
         self.note(name, state, outcome)
-        if exit := self.exit_for(state, outcome.event):
+        if exit := state.exit_for(outcome.event, self.result.context):
             return exit
         problem = f'state "{name}" has no open transition for the event "{outcome.event}"'
         if state.exits and not state.wait:
-            blame(*filter(None, [outcome.result]))
+            state.blame_choice()
             raise NoTransition(problem, fix="Add one without a guard, after the others.")
         if outcome.event != CONTINUE:
             warn(f"{problem}, so it stays")
@@ -221,6 +219,7 @@ class _Conversation:
 
     def note(self, name: str, state: State, outcome: Outcome) -> None:
         result, self.error = self.result, None
+        self.checks[name] = outcome.result and outcome.result.verified
         if not outcome.result:
             return
         output = result.best = outcome.result.output
@@ -237,13 +236,25 @@ class _Conversation:
             result.reply = f"{result.reply}\n\n{outcome.reply}" if result.reply else outcome.reply
             result.history.append(Said("assistant", outcome.reply))
 
-    def exit_for(self, state: State, event: str) -> Transition | None:
-        return next((exit for exit in state.exits if exit.event == event and exit.is_open(self.result.context)), None)
+    def count_step(self) -> None:
+        if (steps := self.steps) >= self.machine.max_steps:
+            cycle = ", ".join(dict.fromkeys(self.result.visited[steps // -2 :]))
+            fix = "Give the loop a way out, or raise max_steps and resume."
+            raise LimitExceeded(f"{steps} states have run without a message, lately {cycle}", fix=fix)
+        self.steps += 1
 
     def recover(self, name: str, state: State, error: StrettoError) -> Transition:
-        event = "timeout" if isinstance(error, FlowTimeout | Expired) else "rejected" * isinstance(error, Rejected)
-        if error.fatal or not (exit := self.exit_for(state, event) or self.exit_for(state, "error")):
+        event = (
+            "timeout"
+            if isinstance(error, FlowTimeout | Expired)
+            else "rejected"
+            if isinstance(error, Rejected)
+            else "error"
+        )
+        context = self.result.context
+        if error.fatal or not (exit := state.exit_for(event, context) or state.exit_for("error", context)):
             raise error
+        self.checks[name] = None if isinstance(error, Rejected) else False
         self.error = error.message
         warn(f'state "{name}" failed: {error.message}')
         return exit

@@ -141,18 +141,24 @@ class State(Producer):
         return "; ".join(f"{event}: {told[event]}" if event in told else event for event in self.choices)
 
     @cached_property
-    def _form(self) -> Form[Outcome] | None:
+    def _form(self) -> Form[tuple[str, str]] | None:
         """For an agent that would give text: it gives its reply and the event in one answer, which saves a request."""
         flow = self.target
         if not (self.choices and not self.decide and isinstance(flow, Agent) and flow.output is str and not flow.parse):
             return None
 
-        def build(fields: dict[str, Json]) -> Outcome:
-            reply = text_of(field(fields, "reply", "feedback"))
-            return Outcome(one_of(fields.get("event"), self.choices, "event"), Result(reply), reply)
+        def build(fields: dict[str, Json]) -> tuple[str, str]:
+            return one_of(fields.get("event"), self.choices, "event"), text_of(field(fields, "reply", "feedback"))
 
         event = enum(self.choices) | {"description": f"What has now happened ({self._meanings})"}
         return Form(record(reply=TEXT, event=event), build, "event", ("EVENT",))
+
+    @cached_property
+    def _guarded(self) -> tuple[str, ...]:
+        return tuple({exit.event: None for exit in self.exits if exit.when and exit.event in self.choices})
+
+    def exit_for(self, event: str, context: Facts) -> Transition | None:
+        return next((exit for exit in self.exits if exit.event == event and exit.is_open(context)), None)
 
     def max_calls(self, count: Count) -> int | None:
         own = 0 if not self.target else most_calls(self.target, count) if self._form else count(self.target)
@@ -169,14 +175,21 @@ class State(Producer):
         # Quoted, so that nobody can write a line in the other's name.
         earlier = "\n".join([f"{said.role}: {_quoted(said.text)}" for said in turn.history])
         material = {"state": state, "context": turn.context or None, "conversation": earlier or None}
-        return compose({**material, "error": turn.error, "message": turn.message})
+        # So that it promises nothing that a guard will refuse. An agent that sets facts may open a guard itself.
+        settled = self._guarded if self._form and not (self.produces or self.extract_output) else ()
+        closed = [event for event in settled if not self.exit_for(event, context)]
+        return compose(
+            {**material, "events_not_possible_now": closed or None, "error": turn.error, "message": turn.message}
+        )
 
     async def visit(self, turn: Turn, input: Any) -> Outcome:
         """Run the flow and find the event. A failure is raised."""
         if not (flow := self.target):
             return Outcome(await self._decided(turn, turn.message) if self.choices else CONTINUE)
         if self._form:
-            return (await decide(flow, self._form, Brief({}, lambda _: input), tag=turn.state)).require()
+            decision = await decide(flow, self._form, Brief({}, lambda _: input), tag=turn.state)
+            event, text = decision.require()
+            return Outcome(event, Result(text, verified=decision.result.verified), text)
         result = await flow.attempt(input, tag=turn.state)
         output, fields = result.output, fields_in(result.output) or {}
         bare = isinstance(output, str) and output in self.choices
@@ -195,12 +208,17 @@ class State(Producer):
         brief = Brief(material, f"Choose the event that has now happened ({self._meanings}).", subject="output")
         return (await decide(as_flow(self.decide), choice(self.choices, "event"), brief, tag=turn.state)).require()
 
+    def blame_choice(self) -> None:
+        """Have a resumed run ask again, if an agent chose the event. Any other flow may have ended in a side effect."""
+        if self.choices and isinstance(self.decide or self.target, Agent):
+            blame()
+
     def _event_in(self, named: Any, result: Result[Any]) -> str:
         if named is None and self.target and is_code(self.target):
             return CONTINUE
         try:
             return one_of(None if named is None else text_of(named), self.choices, "event")
         except ValueError as problem:
-            blame(result)
+            self.blame_choice()
             fix = "Give its output an `event` field, or give the state decide=."
             raise InvalidOutput(f"{result.name} gave no usable event: {problem}", fix=fix) from None

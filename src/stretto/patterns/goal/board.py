@@ -5,17 +5,24 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...agents.agent import Agent
 from ...agents.prompts import compose
-from ...core import Result, StrettoError, as_text, plain
+from ...core import Json, Result, StrettoError, as_text, plain
 from ...core.errors import RateLimited, Rejected
 from ..facts import Facts, Reading
 from .parts import GoalNode
 from .selection import Standing
 
 MAX_FAILURES = 3
+
+
+class Inputs(NamedTuple):
+    """What must differ for a finished node to run again."""
+
+    built: Json
+    required: dict[str, Json]
 
 
 @dataclass
@@ -25,8 +32,9 @@ class Entry:
     node: GoalNode
     place: int
     standing: Standing = field(default_factory=Standing)
-    finished_on: Any = None
-    """The inputs of its last good run."""
+    result: Result[Any] | None = None
+    finished_on: Inputs | None = None
+    """These two are of its last good run."""
     failures: int = 0
     error: StrettoError | None = None
     reprieved: bool = False
@@ -46,8 +54,8 @@ class Board:
         self.facts = Facts({fact: value for fact, value in initial.items() if value is not None}, self._declared)
         self.entries: dict[str, Entry] = {}
         self.producers: defaultdict[str, list[str]] = defaultdict(list)
-        self.sources: dict[str, Result[Any]] = {}
-        """The result that each fact's present value came from."""
+        self.authors: dict[str, str] = {}
+        """The node that each fact's present value came from."""
         self._initial, self._task = tuple(self.facts), tuple(task)
         self._readers: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._awake: dict[str, None] = {}
@@ -81,12 +89,13 @@ class Board:
 
     def ready(self) -> dict[str, Standing]:
         """In the order declared."""
-        self._awake = dict.fromkeys(sorted(filter(self._is_ready, self._awake), key=lambda id: self.entries[id].place))
+        self._awake = dict.fromkeys(sorted(filter(self.is_ready, self._awake), key=lambda id: self.entries[id].place))
         for entry in map(self.entries.__getitem__, self._awake):
-            entry.standing.redundant = not entry.standing.runs and not self.unknown(entry.node.produces)
+            node = entry.node
+            entry.standing.redundant = not (entry.standing.runs or node.allow_rerun or self.unknown(node.produces))
         return {id: self.entries[id].standing for id in self._awake}
 
-    def _is_ready(self, id: str) -> bool:
+    def is_ready(self, id: str) -> bool:
         entry = self.entries[id]
         if self.unknown(entry.node.requires) or (entry.given_up and not entry.reprieved):
             return False
@@ -116,23 +125,33 @@ class Board:
             else None
         )
 
-    def inputs(self, id: str, input: Any) -> Any:
-        """What must differ for a finished node to run again."""
-        return plain([input, [self.facts[fact] for fact in self.entries[id].node.requires]])
+    def inputs(self, id: str, input: Any) -> Inputs:
+        return Inputs(plain(input), {fact: plain(self.facts[fact]) for fact in self.entries[id].node.requires})
 
-    def settle(self, id: str, inputs: Any, result: Result[Any]) -> None:
+    def outdated(self, facts: Iterable[str]) -> list[str]:
+        """The nodes that gave one of `facts` as a yes, to something that another node has changed since."""
+        judges = (self.authors[fact] for fact in facts if self.facts.get(fact) is True and fact in self.authors)
+        return [id for id in dict.fromkeys(judges) if self._has_moved(id)]
+
+    def _has_moved(self, id: str) -> bool:
+        seen = inputs.required if (inputs := self.entries[id].finished_on) else {}
+        return any(self.authors.get(fact) != id and plain(self.facts[fact]) != was for fact, was in seen.items())
+
+    def settle(self, id: str, inputs: Inputs, result: Result[Any]) -> None:
         """Note how a node's run ended. One that failed stays ready."""
         entry = self.entries[id]
         entry.standing.runs += 1
         entry.standing.tokens += result.usage.total_tokens
         entry.failures, entry.error, entry.reprieved = 0 if result.ok else entry.failures + 1, result.error, False
         if result.ok:
-            entry.finished_on = inputs
+            entry.result, entry.finished_on = result, inputs
             del self._awake[id]
 
     def write(self, fact: str, value: Any, by: str | None = None) -> bool:
         """Set a fact, or with `None` forget it, and say whether it has never had that value before."""
         self._declared[fact] = None
+        if by:
+            self.authors[fact] = by
         for reader in self._readers[fact]:
             # A writer that is shown its last draft is not to be woken by its next one.
             if reader != by or fact in self.entries[reader].node.requires:
@@ -155,6 +174,6 @@ class Board:
             return f"failed {'once' if entry.failures == 1 else f'{entry.failures} times'} ({entry.error.message})"
         if unknown := self.unknown(entry.node.requires):
             return f"is waiting for {', '.join(unknown)}"
-        if id in self._awake and self._is_ready(id):
+        if id in self._awake and self.is_ready(id):
             return "was ready to run"
         return "has finished, and " + ("its inputs have not changed" if entry.node.allow_rerun else "may not rerun")

@@ -135,14 +135,20 @@ class _Pursuit:
             self.account(stop)
         elif self.injected:
             warn("the goal was reached with injected facts")
-        result.verified, result.rests_on = result.achieved and not self.injected, list(self.board.sources.values())
+        elif self.outdated:
+            warn(f"the goal was reached, but what {', '.join(self.outdated)} approved has changed since")
+        result.verified = result.achieved and not self.injected and not self.outdated
+        result.rests_on = [end for id in self.board.authors.values() if (end := self.board.entries[id].result)]
         return result
 
     def assess(self) -> bool:
         """Test the goal, and say whether satisfaction is higher than ever."""
         goal, result, reading = self.goal, self.result, Reading(self.board.facts)
-        result.achieved = bool(reading.value(goal.when))
+        holds = bool(reading.value(goal.when))
         self.tested = list(reading.read)
+        # An approval of the last draft is not one of this draft, so a reviewer that can look again does so first.
+        self.outdated = self.board.outdated(self.tested) if holds else []
+        result.achieved = holds and not any(map(self.board.is_ready, self.outdated))
         score = reading.value(goal.satisfaction) if goal.satisfaction else result.achieved
         if not isinstance(score, int | float) or not 0 <= round(score, 9) <= 1:
             raise DefinitionError(f"satisfaction gave {score!r:.60}", fix="Return a number from 0 to 1.")
@@ -188,7 +194,7 @@ class _Pursuit:
         for id, end in ran.items():
             for fact, value in ((end.ok and board.entries[id].node.facts_from(end)) or {}).items():
                 if fact not in given or given[fact][0] is None:
-                    given[fact], board.sources[fact] = (value, id), end
+                    given[fact] = value, id
         changed = [fact for fact, (value, _) in given.items() if plain(value) != plain(board.facts[fact])]
         return changed, sum(board.write(fact, *source) for fact, source in given.items()) > 0
 

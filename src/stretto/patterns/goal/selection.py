@@ -23,7 +23,7 @@ class Standing:
     needed: bool = False
     """It leads to a fact that `when` or `satisfaction` has looked at."""
     redundant: bool = False
-    """It has not run, and all that it produces is known already."""
+    """It is to run once, and all that it produces is known already."""
 
 
 @dataclass(frozen=True)
