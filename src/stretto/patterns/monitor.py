@@ -122,7 +122,10 @@ class Monitor(Flow[In, Out, MonitorResult[Out]]):
         if isinstance(self.trigger, str | re.Pattern):
             printed = probed.stdout + probed.stderr if isinstance(probed, CommandResult) else as_text(seen.output)
             return bool(re.search(self.trigger, printed))
-        return probed.ok and bool(call_with(self.trigger, seen.output, probed))
+        if probed.ok or isinstance(probed, CommandResult):
+            return bool(call_with(self.trigger, probed.best, probed))
+        warn(f"{probed.name} gave the trigger nothing to look at: {seen.output}")
+        return False
 
 
 def _observe(check: int, probed: Result[Any]) -> Observation:

@@ -156,9 +156,8 @@ class Search(Flow[In, Out, SearchResult[Out]]):
             raise TooFewSucceeded(message, fix="Resume to try again, or use another scorer.", causes=failures)
         for failure in failures:
             warn(f"a candidate was left unscored: {failure.message}")
-        pairs = zip(results, decisions, strict=True)
-        scores = ((result, *(decision.value or (None, ""))) for result, decision in pairs)
-        return [Candidate(result.output, score, feedback, round, result) for result, score, feedback in scores]
+        scores = (decision.value or (None, "") for decision in decisions)
+        return [Candidate(r.output, score, note, round, r) for r, (score, note) in zip(results, scores, strict=True)]
 
 
 def _percent(fields: dict[str, Json]) -> tuple[float, str]:

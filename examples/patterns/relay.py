@@ -1,0 +1,34 @@
+"""Triage gives typed data, and plain code decides who is next.
+
+stretto run examples/patterns/relay.py "My app crashes when I upload a file over 10 MB"
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from stretto import Agent, Node, Relay
+
+
+class Triage(BaseModel):
+    category: Literal["billing", "technical", "general"]
+
+
+class Diagnosis(BaseModel):
+    diagnosis: str
+    steps: list[str]
+
+
+triage = Agent("triage", instructions="Classify the request.", output=Triage)
+technical = Agent("technical", instructions="Diagnose the fault.", output=Diagnosis)
+
+
+def router(last):
+    if last is None:
+        return "triage"
+    return "technical" if last.name == "triage" and last.output.category == "technical" else "done"
+
+
+main = Relay(
+    [triage, Node(technical, transform="Request: {{ input }}\nTriage: {{ previous }}")], router=router, max_turns=5
+)

@@ -1,0 +1,155 @@
+import asyncio
+import os
+import sys
+
+import psutil
+import pytest
+from patterns.cast import prompts, says
+
+from stretto import BadInput, Command, FlowTimeout, MemoryStore, Reflect, Sequential, flow
+from stretto.core import configure, processes
+from stretto.core.processes import CannotStart, Process
+from stretto.patterns.command import CheckFailed
+
+posix = pytest.mark.skipif(os.name != "posix", reason="uses sh and signals")
+
+
+def python(code, *arguments, **options):
+    return Command([sys.executable, "-I", "-S", "-c", code, *arguments], name="check", **options)
+
+
+async def test_the_input_goes_to_stdin_and_success_is_verified():
+    result = await python("import sys; print(sys.stdin.read().upper())").run({"a": "b"})
+    assert (result.output, result.verified, result.exit_code) == ('{"A": "B"}', True, 0)
+
+
+async def test_the_input_as_an_argument_stays_one_piece_of_text():
+    text = "a b; echo $HOME `id` {input}"
+    assert (await python("import sys; print(sys.argv[1])", "{input}").run(text)).output == text
+
+
+async def test_an_input_cannot_become_an_option():
+    with pytest.raises(BadInput, match='Put "--"'):
+        await python("", "{input}").run("--force")
+    assert (await python("import sys; print(sys.argv[-1])", "--", "{input}").run("--force")).output == "--force"
+
+
+async def test_a_failed_gate_stops_the_sequence_and_runs_again_on_resume(tmp_path):
+    deployed, store = [], MemoryStore()
+    gate = python("import os, sys; sys.exit(0 if os.listdir() else '1 failed')", cwd=tmp_path, output="input")
+    release = Sequential([says("build", "v2"), gate, lambda build: deployed.append(build)])
+    with pytest.raises(CheckFailed, match="exited with code 1: 1 failed"):
+        await release.run("go", store=store, run_id="r")
+    assert deployed == []
+    (tmp_path / "fix").touch()
+    assert (await release.resume("r", store=store)).verified
+    assert deployed == ["v2"]
+
+
+async def test_a_failure_that_is_let_through_is_not_verified():
+    result = await python("print('so far'); raise SystemExit(3)", on_failure="continue").run(None)
+    assert (result.output, result.verified, result.exit_code, len(result.warnings)) == ("so far", False, 3, 1)
+
+
+async def test_as_a_check_its_output_is_the_feedback():
+    writer = says("writer", "bad", "good")
+    check = python("import sys; sys.exit(0 if sys.stdin.read() == 'good' else 'line 1 is bad')")
+    assert (await Reflect(writer, check=check).run("task")).verified
+    assert "line 1 is bad" in prompts(writer)[1]
+
+
+async def test_a_missing_program_is_an_error_and_not_a_failed_check():
+    with pytest.raises(CannotStart, match='no program "no-such-program"'):
+        await Reflect(says("writer", "draft"), check=Command(["no-such-program"])).run("task")
+
+
+async def test_a_missing_folder_is_named(tmp_path):
+    with pytest.raises(CannotStart, match=r"no folder .*gone"):
+        await python("", cwd=tmp_path / "gone").run(None)
+
+
+async def test_the_folder_is_relative_to_the_cwd_setting(tmp_path):
+    (tmp_path / "sub").mkdir()
+
+    @flow
+    async def elsewhere():
+        configure(cwd=str(tmp_path))
+        return [await python("import os; print(os.getcwd())", cwd=cwd)(None) for cwd in (None, "sub")]
+
+    assert (await elsewhere.run()).output == [str(tmp_path.resolve()), str(tmp_path.resolve() / "sub")]
+
+
+async def test_the_environment_has_the_depth_and_no_keys_and_is_not_recorded(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "ambient")
+    code = "from os import environ as e; print('OPENAI_API_KEY' in e, len(e['MINE']), e['STRETTO_DEPTH'])"
+    store = MemoryStore()
+    result = await Sequential([python(code, env={"MINE": "hunter22"})]).run(None, store=store, run_id="r")
+    assert result.output == "False 8 2"
+    assert "hunter22" not in repr(store.records("r"))
+
+
+async def test_long_output_keeps_its_head_and_tail():
+    result = await python("for n in range(200_000): print(n)", max_output=1000).run(None)
+    assert result.output.startswith("0\n1") and result.output.endswith("199999") and "bytes left out" in result.output
+    assert len(result.output) < 1100 and result.warnings
+
+
+async def test_a_program_that_ignores_a_large_input_and_prints_invalid_bytes_still_ends():
+    assert (await python(r"import os; os.write(1, b'\xff')").run("x" * 2_000_000)).output == "\ufffd"
+
+
+def is_running(pid):
+    try:
+        psutil.Process(pid).wait(0)
+    except psutil.TimeoutExpired:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        pass
+    return False
+
+
+@posix
+async def test_a_background_child_neither_holds_it_up_nor_outlives_it():
+    result = await Command(["sh", "-c", "sleep 600 & echo $!"]).run(None)
+    assert not is_running(int(result.output))
+
+
+@posix
+async def test_cancelling_twice_still_ends_a_group_that_ignores_sigterm(tmp_path, monkeypatch):
+    monkeypatch.setattr(processes, "GRACE", 0.1)
+    task = asyncio.create_task(
+        Command(["sh", "-c", "trap '' TERM; sleep 600 & echo $! > p; mv p pid; wait"], cwd=tmp_path).run(None)
+    )
+    while not (tmp_path / "pid").exists():
+        await asyncio.sleep(0.005)
+    task.cancel()
+    await asyncio.sleep(0.02)
+    task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled() and not is_running(int((tmp_path / "pid").read_text()))
+
+
+@posix
+async def test_a_timeout_lets_the_program_clean_up(tmp_path):
+    with pytest.raises(FlowTimeout):
+        await Command(["sh", "-c", "trap 'touch clean' TERM; sleep 600 & wait"], cwd=tmp_path, timeout=0.3).run(None)
+    assert (tmp_path / "clean").exists()
+
+
+@posix
+async def test_a_process_with_its_own_timeout_gives_what_it_wrote():
+    ended = await Process(["sh", "-c", "echo so far; sleep 600"], timeout=0.3).run()
+    assert (ended.stdout, ended.timed_out, ended.ok) == ("so far\n", True, False)
+
+
+@posix
+@pytest.mark.parametrize(("idempotent", "status"), [(True, "completed"), (False, "paused")])
+async def test_only_an_idempotent_command_is_repeated_unasked(idempotent, status, tmp_path):
+    command = Command(["sh", "-c", "test -e began || { touch began; sleep 600; }"], cwd=tmp_path, idempotent=idempotent)
+    store = MemoryStore()
+    task = asyncio.create_task(command.run(None, store=store, run_id="r"))
+    while not (tmp_path / "began").exists():
+        await asyncio.sleep(0.005)
+    task.cancel()
+    await asyncio.wait([task])
+    assert (await command.resume("r", store=store)).status == status
