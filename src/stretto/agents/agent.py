@@ -138,7 +138,8 @@ class Agent(Flow[Any, Out, AgentResult[Out]]):
         screen = Screen(frame, self.handoff, setup.writes)
         messages = opening(input, screen)
         result: AgentResult[Any] = AgentResult(messages=messages)
-        frame.draft, seat, repairs, rounds = result, self._take_seat(frame), 0, dict[object, int]()
+        frame.draft, seat, repairs = result, self._take_seat(frame) if self._limiter else None, 0
+        rounds: dict[object, int] = {}
         try:
             for turn in range(1, self.max_steps + 1):
                 reply = await self._ask([Message("system", system), *messages] if system else [*messages], seat)
@@ -167,9 +168,8 @@ class Agent(Flow[Any, Out, AgentResult[Out]]):
         fix = "Raise max_steps and resume, or narrow the task."
         raise LimitExceeded(f"there is still no answer after max_steps={self.max_steps} turns", fix=fix)
 
-    def _take_seat(self, frame: Frame) -> Seat | None:
-        if not self._limiter:
-            return None
+    def _take_seat(self, frame: Frame) -> Seat:
+        assert self._limiter
         above = frame.settings.get("seats", ())
         configure(seats=(*above, seat := Seat(self._limiter, above)))
         return seat

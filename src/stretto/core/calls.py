@@ -21,7 +21,7 @@ MAX_DEPTH = 64
 async def run_call(frame: Frame) -> Result[Any]:
     """The call's result, failed ones included. Only a cancellation from outside is raised."""
     flow, parent = frame.flow, frame.parent
-    task = asyncio.current_task()
+    task = asyncio.current_task(frame.runtime.loop)
     assert task
     if parent and task is not parent.task and not frame.on_end:
         parent.host(task)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MAX_CONCURRENT = 16
 """How many branches of a pattern run at once unless it says otherwise."""
+_BURST = 256  # calls started in one turn of the event loop, so that a huge fan-out does not hold up all else on it
 
 
 class Call(NamedTuple):
@@ -73,7 +74,7 @@ class Group:
         self._waiting[frame] = index
         if (place := frame.runtime.ended_at(frame)) is not None:
             heapq.heappush(self._recorded, (place, index))
-        frame.on_end, frame.task = self._note_end, asyncio.create_task(run_call(frame))
+        frame.on_end, frame.task = self._note_end, frame.runtime.loop.create_task(run_call(frame))
         return index
 
     def _note_end(self, frame: Frame) -> None:
@@ -103,7 +104,8 @@ async def gather(
     async with Group() as group:
         while True:
             while len(group) < max_concurrent and (call := next(waiting, None)):
-                group.start(*call)
+                if group.start(*call) % _BURST == _BURST - 1:
+                    await asyncio.sleep(0)
             if not group:
                 return group.results
             _, result = await group.next()

@@ -96,7 +96,8 @@ class Flow(Generic[In, Out, Returns]):
 
     def _set(self, **fields: object) -> None:
         """Store the normalised form of fields, from `__post_init__`."""
-        vars(self).update(fields)
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
 
     def _require(self, condition: object, problem: str, fix: str) -> None:
         if not condition:

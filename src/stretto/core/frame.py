@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from .deadline import Deadline
 from .errors import DefinitionError, NotRecordable, StrettoError
 from .events import Event, Warned
-from .values import Json, digest, hashed, plain
+from .values import Json, canonical, hashed, plain
 
 if TYPE_CHECKING:
     from .budget import Budget, Ledger
@@ -31,7 +31,7 @@ class Frame:
     """Internal state of a call. Its key and path are fixed here, when the flow is called, not when it starts."""
 
     __slots__ = (
-        "__weakref__", "_counts", "asking", "budget", "charges", "children", "closed", "deadlines", "depth", "digest",
+        "__weakref__", "_counts", "asking", "budget", "charges", "children", "closed", "deadlines", "depth",
         "doom", "draft", "edit", "ended_before", "flow", "guests", "input", "inside", "interrupts", "key",
         "last_effect", "ledgers", "listeners", "loose", "name", "on_end", "parent", "path", "result", "runtime",
         "settings", "shown", "started", "task", "warnings",
@@ -72,8 +72,7 @@ class Frame:
         except NotRecordable as error:
             error.path = self.path
             raise
-        self.digest = digest(self.shown)
-        self.key = parent.key_for(name, self.digest) if parent else "root"
+        self.key = parent.key_for(name, canonical(self.shown)) if parent else "root"
 
     def child(self, flow: AnyFlow, input: Any, name: str | None = None, tag: object = None) -> Frame:
         name = (name or flow.name).replace("/", "|")
@@ -90,10 +89,14 @@ class Frame:
         self._counts[what] = seen + 1
         return seen
 
-    def key_for(self, name: str, digest: str) -> str:
+    def key_for(self, name: str, content: str) -> str:
         """The key of a call or effect made here. Making one builds on every failure so far."""
         self.loose = None
-        return hashed(self.key, call := f"{name}/{digest}", str(self.count(call)))
+        return self._key(name, content)
+
+    def _key(self, name: str, content: str) -> str:
+        key = hashed(self.key, name, content)
+        return hashed(key, str(repeat)) if (repeat := self.count(key)) else key
 
     def loosen(self, keys: Iterable[str], certain: bool = True) -> None:
         if self.loose is None:
@@ -142,8 +145,7 @@ class Frame:
 
     def note(self, name: str, data: Json) -> bool:
         """Record an event, and say whether it is new rather than replayed."""
-        event = f"/{name}/{digest(data)}"
-        return self.runtime.note(self, hashed(self.key, event, str(self.count(event))), name, data)
+        return self.runtime.note(self, self._key(f"/{name}", canonical(data)), name, data)
 
     def warn(self, text: str) -> None:
         located = f"{self.path}: {text}"

@@ -87,6 +87,8 @@ class Message:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Message:
+        if len(data) == 2:
+            return cls(data["role"], data["text"])
         message = cls(**data)
         if message.files:
             message.files = [File(**file) for file in data["files"]]

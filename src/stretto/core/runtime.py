@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Protocol
@@ -70,6 +71,9 @@ class Effect:
         """Equal for two effects exactly when one's record can answer the other."""
         return digest(self.input)
 
+    def prepare(self) -> None:
+        """Called once it is certain to be done rather than replayed, before anything is reserved or recorded."""
+
     def quote(self) -> Quote | None:
         """The most it can use, if it spends from budgets."""
         return None
@@ -86,6 +90,7 @@ class Runtime(Protocol):
     """One run's journal, scheduler and way of asking people."""
 
     run_id: str
+    loop: asyncio.AbstractEventLoop
     paused: bool
     """Nothing could move, so the run is being wound down."""
 

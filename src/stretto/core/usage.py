@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 _COUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens", "calls")
@@ -76,8 +77,8 @@ class Usage:
     @staticmethod
     def sum(usages: Iterable[Usage]) -> Usage:
         parts = tuple(usages)
-        counts: dict[str, Any] = {name: sum(getattr(part, name) for part in parts) for name in _COUNTS}
-        return Usage(**counts, estimated=any(part.estimated for part in parts), parts=parts)
+        counts: dict[str, Any] = {name: sum(map(attrgetter(name), parts)) for name in _COUNTS}
+        return Usage(**counts, estimated=any(map(attrgetter("estimated"), parts)), parts=parts)
 
     def __add__(self, other: Usage) -> Usage:
         return Usage.sum([*(self.parts or [self]), *(other.parts or [other])])

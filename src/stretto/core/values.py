@@ -64,8 +64,13 @@ def hashed(*parts: str) -> str:
     return sha256("\0".join(parts).encode("utf-8", "surrogatepass")).hexdigest()[:20]
 
 
+def canonical(data: Json) -> str:
+    """Text that is equal for two JSON values exactly when they are."""
+    return "'" + data if type(data) is str else _canonical(data)
+
+
 def digest(data: Json) -> str:
-    return hashed("text", data) if type(data) is str else hashed(_canonical(data))
+    return hashed(canonical(data))
 
 
 def problems(error: ValidationError) -> str:

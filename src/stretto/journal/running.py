@@ -220,7 +220,7 @@ async def _join(
             frame.listeners += (listener,)
         return await run_call(frame)
 
-    if (loop := parent.task.get_loop()) is asyncio.get_running_loop():
+    if (loop := parent.runtime.loop) is asyncio.get_running_loop():
         result = await call()
     else:  # from the thread of a sync step
         result = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call(), loop))
@@ -237,7 +237,7 @@ def blocking(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
         loop = None
     if loop is None:
         return asyncio.run(start())
-    if (frame := joinable({})) and frame.task.get_loop() is loop:
+    if (frame := joinable({})) and frame.runtime.loop is loop:
         raise DefinitionError("a sync call here would block the run it is part of", fix="Use `await flow.run(...)`.")
     tasks: list[asyncio.Task[Any]] = []
 

@@ -39,7 +39,8 @@ class JournalRuntime:
 
     def __init__(self, log: Log, info: RunInfo, desk: Desk) -> None:
         self.log, self.info, self.desk, self.run_id = log, info, desk, info.id
-        self.turnstile = Turnstile(self._idle)
+        self.loop = asyncio.get_running_loop()  # kept, because asking for it takes a system call on Python 3.11
+        self.turnstile = Turnstile(self.loop, self._idle)
         self.groups = self._working = 0
         self._place = len(log.records)
 
@@ -113,7 +114,7 @@ class JournalRuntime:
         """The task that is making an effect."""
         if self.paused:
             raise asyncio.CancelledError
-        task = asyncio.current_task()
+        task = asyncio.current_task(self.loop)
         assert task
         if task is not frame.task:
             frame.host(task)
@@ -130,6 +131,7 @@ class JournalRuntime:
         frame.working(+1)
         try:
             try:
+                effect.prepare()
                 if frame.ledgers and (quote := effect.quote()):
                     reservation = await reserve(frame.ledgers, quote)
                     context.max_tokens = reservation.max_tokens
@@ -212,7 +214,7 @@ class JournalRuntime:
             self.paused, self.pending = True, tuple(self.desk.pending.values())
             self.root.interrupt()
         else:
-            self._pause_timer = asyncio.get_running_loop().call_later(PAUSE_DELAY, self._idle, True)
+            self._pause_timer = self.loop.call_later(PAUSE_DELAY, self._idle, True)
 
 
 def shown(result: Result[Any]) -> Json:

@@ -15,16 +15,16 @@ class Turnstile:
     started or ended. It never waits for a place that nobody asks for.
     """
 
-    def __init__(self, on_idle: Callable[[], None]) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, on_idle: Callable[[], None]) -> None:
         self.patience = 3  # the longest chain of wake-ups inside a Group
         self.quiet = 0
         self.line: list[tuple[float, int, asyncio.Future[None]]] = []
-        self._on_idle = on_idle
+        self._loop, self._on_idle = loop, on_idle
         self._arrivals = itertools.count()
         self._turning = False
 
     def wait(self, place: float) -> asyncio.Future[None]:
-        turn = asyncio.get_running_loop().create_future()
+        turn = self._loop.create_future()
         heapq.heappush(self.line, (place, next(self._arrivals), turn))
         self.poke()
         return turn
@@ -34,7 +34,7 @@ class Turnstile:
         self.quiet = 0
         if not self._turning:
             self._turning = True
-            asyncio.get_running_loop().call_soon(self._turn)
+            self._loop.call_soon(self._turn)
 
     def _turn(self) -> None:
         self.quiet += 1
@@ -45,5 +45,5 @@ class Turnstile:
             if not (turn := heapq.heappop(self.line)[2]).done():
                 turn.set_result(None)
                 self.quiet = 0
-        asyncio.get_running_loop().call_soon(self._turn)
+        self._loop.call_soon(self._turn)
         return None

@@ -69,6 +69,7 @@ class ModelCall(Effect):
     """One attempt at one request."""
 
     kind = "model"
+    estimate: Usage
     _streamed = 0
 
     def __init__(
@@ -76,11 +77,10 @@ class ModelCall(Effect):
     ) -> None:
         self.request, self.spec, self.attempt = request, model, attempt
         self.retry_after = after.retry_after if after else None
-        self._model: Model | None = None
-        self._estimate: Usage | None = None
         # `named` is empty for the run's model, which a resumed run may replace. The output limit is left out too, so
         # that a budget's shrinking it changes no key.
-        texts, files, start = [named], list[str](), 0
+        texts, start = [named], 0
+        files: list[str] = []
         for place, message in enumerate(request.messages):
             texts += message.role, message.text
             if message.role == "assistant":
@@ -102,12 +102,11 @@ class ModelCall(Effect):
     def digest(self) -> str:
         return self._digest
 
-    @property
-    def model(self) -> Model:
-        """Looked up only when a request is really made, so that replay needs no model."""
-        if self._model is None:
-            self._model = _resolve(self.spec) if self.spec is None or isinstance(self.spec, str) else self.spec
-        return self._model
+    def prepare(self) -> None:
+        # The model is looked up only when a request is really made, so that replay needs none.
+        self.model = _resolve(self.spec) if self.spec is None or isinstance(self.spec, str) else self.spec
+        self.price = getattr(self.model, "price", None)
+        self.estimate = Usage(self._tokens(len(self._text), 4), calls=1, estimated=True).priced(self.price)
 
     def _tokens(self, characters: int, per_token: int) -> int:
         request = self.request
@@ -119,13 +118,6 @@ class ModelCall(Effect):
                 files += 1 if file.media_type.startswith("image/") else 1 + len(file.data) // 16_000
         return characters // per_token + TOKENS_PER_MESSAGE * len(request.messages) + TOKENS_PER_FILE * files
 
-    @property
-    def estimate(self) -> Usage:  # type: ignore[override]
-        if self._estimate is None:
-            usage = Usage(self._tokens(len(self._text), 4), calls=1, estimated=True)
-            self._estimate = usage.priced(getattr(self.model, "price", None))
-        return self._estimate
-
     def quote(self) -> Quote:
         # Ordinary text has about four bytes to a token; digits, code and other scripts come down to about two.
         size = len(self._text.encode("utf-8", "surrogatepass"))
@@ -135,11 +127,11 @@ class ModelCall(Effect):
 
     def _estimated(self, output_characters: int, limit: int | None) -> Usage:
         output = -(-output_characters // 4)
-        usage = Usage(self.estimate.input_tokens, min(output, limit or output), calls=1, estimated=True)
-        return usage.priced(getattr(self.model, "price", None))
+        output = limit if limit and limit < output else output
+        return Usage(self.estimate.input_tokens, output, calls=1, estimated=True).priced(self.price)
 
     def _reported(self, usage: Usage) -> Usage:
-        return usage.one_call().priced(getattr(self.model, "price", None))
+        return usage.one_call().priced(self.price)
 
     async def perform(self, context: RunContext) -> Json:
         request, model, frame = self.request, self.model, context.frame
