@@ -10,6 +10,8 @@ from pathlib import Path
 from .errors import SharedWrite
 from .frame import Frame
 
+_TURNS = 2
+"""Of the loop, in which calls started beside one make their claims. It must stay below the patience of replay."""
 _FIX = (
     "Run them in turn (max_concurrent=1), give each a directory (Worktree, Workspace), "
     "or allow it with Workspace(flow, shared_writes=True)."
@@ -30,7 +32,9 @@ claims: dict[Frame, _Claim] = {}
 async def claim(frame: Frame) -> None:
     """Take the directories that a call writes in. Of calls that start together and overlap, none gets past this."""
     cwd, above = frame.settings.get("cwd", ""), set(frame.lineage())
-    mine = _Claim([Path(cwd, name).resolve() for name in frame.flow.writes_in], frame.settings.get("shared_writes", False))
+    mine = _Claim(
+        [Path(cwd, name).resolve() for name in frame.flow.writes_in], frame.settings.get("shared_writes", False)
+    )
     for other, theirs in list(claims.items()):
         if other not in above and not (mine.shared and theirs.shared):
             for one, another in product(mine.directories, theirs.directories):
@@ -38,6 +42,7 @@ async def claim(frame: Frame) -> None:
                     mine.clash = theirs.clash = f"{other.path} and {frame.path} would both write in {max(one, another)}"
     claims[frame] = mine
     if not (frame.parent in claims and frame.parent.task is frame.task):
-        await asyncio.sleep(0)  # so that calls started beside this one make their claims before it does anything
+        for _ in range(_TURNS):
+            await asyncio.sleep(0)
     if mine.clash:
         raise SharedWrite(mine.clash, fix=_FIX)

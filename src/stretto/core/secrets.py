@@ -8,7 +8,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from string import ascii_letters, digits
 from typing import Any
 
@@ -18,11 +18,14 @@ _Span = tuple[int, int]
 _compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
 
 
-def redact(text: str) -> str:
+def redact(text: str, name: str = "") -> str:
     """Replace each secret with a marker such as `[secret:1a2b3c4d]`, which is the same in every process.
 
     Clean or already redacted text comes back unchanged, JSON stays valid and no line is added or lost.
+    `name` is the key that the text was found under, which can make all of it a secret.
     """
+    if name and _is_secret(_kind(name), text):
+        return _marker(text)
     spans = _spans(text)
     if not spans:
         return text
@@ -50,8 +53,7 @@ def redact_data(value: Any, name: str = "") -> Any:
     if isinstance(value, list | tuple):
         return [redact_data(item, name) for item in value]
     if isinstance(value, str):
-        value = _without_home(value)
-        value = _marker(value) if _is_secret(_kind(name), value) else redact(value)
+        value = redact(_without_home(value), name)
         # Nothing is restored from an export, so it need not tell guessable secrets apart.
         return _compiled(r"\[secret:(?:[0-9a-f]{4}|[0-9a-f]{16})\]").sub(_ANONYMOUS, value)
     return _ANONYMOUS if type(value) is int and _kind(name) == "password" else value
@@ -254,6 +256,7 @@ _EXPRESSION = r"""(?x)
 """
 
 
+@lru_cache(maxsize=1024)
 def _kind(name: str) -> str | None:
     """Whether a name promises a "password", a "header", a "credential", "maybe" a secret, or none."""
     if _compiled(_NOT_SECRET).search(name):

@@ -11,4 +11,5 @@ from .place import Workspace as Workspace
 from .project_tests import ProjectTests as ProjectTests
 from .review import Review as Review
 from .tools import TOOLS as TOOLS
-from .worktree import NotIntegrated as NotIntegrated, Worktree as Worktree, WorktreeResult as WorktreeResult
+from .trees import NotIntegrated as NotIntegrated
+from .worktree import Worktree as Worktree, WorktreeResult as WorktreeResult

@@ -14,15 +14,14 @@ AGENTS = {path.stem: path for path in sorted(_FOLDER.glob("agents/*.md"))}
 FLOWS = {path.stem: path for path in sorted(_FOLDER.glob("flows/*.yaml"))}
 
 DEFAULT_ROLES = {
-    "debate": {"judge": "analyst"},
     "dossier": {"synthesizer": "debrief"},
     "monitor": {"reactor": "analyst"},
     "orchestrate": {"planner": "commander", "worker": "recon", "synthesizer": "debrief"},
     "reflect": {"producer": "operator", "critics": "redteam"},
     "route": {"router": "controller"},
-    "search": {"generator": "strategist", "scorer": "redteam", "synthesizer": "debrief"},
+    "search": {"generator": "strategist", "scorer": "redteam"},
     "vote": {"aggregator": "debrief"},
-    "worktree": {"writers": "operator", "integrator": "operator", "reviewer": "redteam"},
+    "worktree": {"writers": "operator", "integrator": "operator"},
 }
 """For each pattern, the agent that fills a field which a flow file leaves out."""
 

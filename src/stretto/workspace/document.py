@@ -62,7 +62,7 @@ class Document:
         inside = {place for marker in MARKER.finditer(redacted) for place in range(marker.start() + 1, marker.end())}
         if any(start in inside or end in inside for start, end in places):
             raise BadInput("`old` holds part of a secret's marker. Give all of it or none.")
-        parts, done = [], 0
+        parts, done = list[str](), 0
         for start, end in places:
             parts += redacted[done:start], _with_line_ends(new, redacted, start)
             done = end

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 
-from ..core import BadInput, StrettoError, setting
+from ..core import BadInput, Step, StrettoError, setting
 from ..core.processes import Exit, Process
 
+T = TypeVar("T")
 _SETTINGS = (
     "core.fsmonitor=",
     f"core.hooksPath={os.devnull}",
@@ -95,3 +97,8 @@ class Git:
 def located(directory: str | os.PathLike[str] = "") -> Path:
     """A directory given relative to the `cwd` setting."""
     return Path(setting("cwd", ""), Path(directory).expanduser()).resolve()
+
+
+def repeatable(function: Callable[..., Awaitable[T]]) -> Step[Any, T]:
+    """An idempotent step, which is called with the function's own arguments."""
+    return Step(function, idempotent=True)

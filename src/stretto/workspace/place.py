@@ -66,4 +66,4 @@ class Workspace(Flow[In, Out]):
             require_bubblewrap()
         options = {name: getattr(self, name) for name in ("allow", "sandbox", "secret_files", "shared_writes")}
         configure(cwd=str(located(self.directory)), **{name: on for name, on in options.items() if on is not None})
-        return await as_flow(self.flow)(input)
+        return await as_flow(self.flow).attempt(input)

@@ -8,10 +8,10 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from ..core import DefinitionError, Flow, Step
+from ..core import DefinitionError, Flow
 from ..patterns.command import Command
 from ..patterns.options import Count
-from .git import located
+from .git import located, repeatable
 
 _COMMANDS = (
     ("Makefile", rb"(?m)^test\s*:", "make test"),
@@ -24,6 +24,7 @@ _COMMANDS = (
 )
 
 
+@repeatable
 async def find_command() -> list[str]:
     if named := shlex.split(os.environ.get("STRETTO_CHECK", "")):
         return named
@@ -32,9 +33,6 @@ async def find_command() -> list[str]:
             return command.split()
     fix = 'Name it, as in STRETTO_CHECK="pytest -q", and resume.'
     raise DefinitionError(f"no test command is known for {located()}", fix=fix)
-
-
-_FIND = Step[None, list[str]](find_command, idempotent=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,4 +45,4 @@ class ProjectTests(Flow[Any, Any]):
         return 0
 
     async def execute(self, input: Any) -> Any:
-        return await Command(await _FIND(), output="input")(input)
+        return await Command(await find_command(), output="input")(input)

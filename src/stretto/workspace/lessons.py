@@ -1,0 +1,140 @@
+"""`Lessons`: notes from failed checks, offered to later runs of the same flow."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ..agents.injection import overrides
+from ..agents.prompts import compose
+from ..core import Flow, FlowLike, In, Out, Result, as_flow, as_text, warn
+from ..core.secrets import redact
+from ..core.text import clip, visible
+from ..core.values import digest
+from ..patterns.briefs import Brief, Wording
+from ..patterns.command import CheckFailed, CommandResult
+from ..patterns.options import Count, set_flows, total
+from ..patterns.reflect import ReflectResult
+from .git import repeatable
+
+VERSION = 1
+MAX_CHARS = 500
+DISTIL = "These checks failed. In one or two sentences, say what to do differently on a similar task."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lessons(Flow[In, Out]):
+    """Keeps a short note of each check that fails inside a flow, and puts the latest before its next text input.
+
+    Notes are redacted and scanned both when they are written and when they are read.
+    """
+
+    flow: FlowLike
+    _: KW_ONLY
+    file: str | PathLike[str] = ".stretto/lessons.jsonl"
+    topic: str = ""
+    """What the notes are filed under. By default the flow's definition, so that a changed flow starts afresh."""
+    distiller: FlowLike | None = None
+    """Turns a run's failures into one note. Without it, no model is called, and each failure is kept in short."""
+    max_lessons: int = 5
+    distil_prompt: Wording = DISTIL
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        set_flows(self, "flow")
+        set_flows(self, "distiller", idempotent=True)
+        self._set(file=str(self.file))
+        self._count("max_lessons")
+
+    @property
+    def input_type(self) -> Any:
+        return as_flow(self.flow).input_type
+
+    @property
+    def output_type(self) -> Any:
+        return as_flow(self.flow).output_type
+
+    def max_calls(self, count: Count) -> int | None:
+        return total(*map(count, self.children))
+
+    async def execute(self, input: Any) -> Result[Any]:
+        flow = as_flow(self.flow)
+        topic = self.topic or f"{flow.name}-{digest(flow.outline):.8}"
+        lessons, skipped = await recall(self.file, topic, self.max_lessons)
+        if skipped:
+            warn(f"lines of {self.file} that are damaged, suspect or of another version were skipped: {skipped}")
+        if lessons and not isinstance(input, str):
+            warn("no lessons were offered, because the input is not text")
+        told = compose({"lessons_from_earlier_runs": lessons, "task": input}) if isinstance(input, str) else input
+        result = await flow.attempt(told if lessons else input)
+        if failures := list(dict.fromkeys(filter(None, _failures(result))))[-self.max_lessons :]:
+            await self._learn(topic, input, failures)
+        return Result(result.output, rests_on=[result])
+
+    async def _learn(self, topic: str, task: Any, failures: list[str]) -> None:
+        """A lesson that cannot be kept is no reason to fail the work."""
+        if self.distiller:
+            distiller = as_flow(self.distiller)
+            brief = Brief({"task": task, "failures": failures}, self.distil_prompt, "failures")
+            if (distilled := await distiller.attempt(brief.to(distiller))).error:
+                return warn(f"no lesson was kept: {distilled.error.message}")
+            failures = [as_text(distilled.output)]
+        if len(notes := [note for note in map(_note, failures) if note]) < len(failures):
+            warn("a lesson was dropped, because it is empty or tries to override instructions")
+        if notes and (error := (await remember.attempt({"file": self.file, "topic": topic, "notes": notes})).error):
+            warn(f"no lesson was kept: {error.message}")
+        return None
+
+
+def _failures(result: Result[Any]) -> Iterator[str]:
+    for step in result.steps:
+        yield from _failures(step)
+    if isinstance(result, ReflectResult):
+        yield from (record.feedback for record in result.history if not record.passed)
+    elif isinstance(result.error, CheckFailed):
+        yield result.error.feedback
+    elif isinstance(result, CommandResult) and result.verified is False:
+        yield f"{result.name} exited with code {result.exit_code}\n{result.stdout}{result.stderr}"
+
+
+def _note(text: str) -> str:
+    """Text made fit to keep and to offer, or nothing if it is suspect."""
+    text = redact(visible(text))
+    return "" if overrides([text]) else " ".join(clip(" ".join(text.split()), MAX_CHARS).split())
+
+
+def _read(path: Path, topic: str) -> Iterator[str | None]:
+    """A topic's lessons, and `None` for each line that cannot be used."""
+    with suppress(FileNotFoundError), path.open(encoding="utf-8-sig", errors="replace") as lines:
+        for line in filter(str.strip, lines):
+            try:
+                entry = json.loads(line)
+                if entry["version"] != VERSION:
+                    yield None
+                elif entry["topic"] == topic:
+                    yield _note(as_text(entry["lesson"])) or None
+            except (ValueError, TypeError, KeyError, RecursionError):
+                yield None
+
+
+@repeatable
+async def recall(file: str, topic: str, most: int) -> tuple[list[str], int]:
+    found = list(_read(Path(file), topic))
+    return list(dict.fromkeys(filter(None, found)))[-most:], found.count(None)
+
+
+@repeatable
+async def remember(file: str, topic: str, notes: list[str]) -> None:
+    path = Path(file)
+    known = set(_read(path, topic))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(0o600)
+    lines = [json.dumps({"version": VERSION, "topic": topic, "lesson": note}) for note in notes if note not in known]
+    ended = path.read_bytes()[-1:] in (b"", b"\n")
+    with path.open("a", encoding="utf-8") as stream:  # one write, so that runs in other processes do not interleave
+        stream.write("\n" * (not ended) + "".join(f"{line}\n" for line in lines))

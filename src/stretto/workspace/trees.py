@@ -1,0 +1,179 @@
+"""The git steps of a `Worktree`. Each can be cut off anywhere and done again, and none discards anyone's work."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..core import BadInput, StrettoError
+from .folder import Folder
+from .git import Git, located, repeatable
+
+_CONFLICT = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
+
+
+class NotIntegrated(StrettoError):
+    """The writers' work did not end in a merged, accepted commit. Their branches and worktrees are kept."""
+
+    code = "not_integrated"
+
+
+@dataclass(frozen=True)
+class Base:
+    root: str
+    prefix: str
+    """Where `repo` is inside the repository."""
+    commit: str
+    trees: str
+    """The folder for worktrees. It is outside the repository, so that the user's own tools do not come across them."""
+    untracked: list[str]
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A branch, its worktree, and the commit that the run knows it to hold."""
+
+    root: str
+    branch: str
+    directory: str
+    commit: str
+    made_by_setup: list[str] = field(default_factory=list)
+    """Untracked files that are never committed."""
+
+    async def require_commit(self) -> None:
+        if not await Git(self.root).succeeds("merge-base", "--is-ancestor", self.commit, f"refs/heads/{self.branch}"):
+            fix = f"Restore it (git branch -f {self.branch} {self.commit[:12]}), or start a new run."
+            raise NotIntegrated(f"the recorded commit {self.commit[:12]} is gone from {self.branch}", fix=fix)
+
+    async def git(self) -> Git:
+        """Git in the worktree, provided that what the run recorded is still there."""
+        await self.require_commit()
+        if not Path(self.directory, ".git").exists():
+            raise NotIntegrated(f"the worktree {self.directory} of {self.branch} is gone", fix="Start a new run.")
+        git = Git(self.directory)
+        if await git("branch", "--show-current") != self.branch:
+            raise NotIntegrated(f"{self.directory} has left {self.branch}", fix="Switch it back, and resume.")
+        return git
+
+    @property
+    def work(self) -> list[str]:
+        return ["--", ".", *(f":(exclude,literal){name}" for name in self.made_by_setup)]
+
+
+@repeatable
+async def pin(repo: str, base: str, allow_dirty: bool) -> Base:
+    from platformdirs import user_data_path
+
+    git = Git(located(repo))
+    commit = await git.commit(base)
+    root, prefix = await git("rev-parse", "--show-toplevel"), await git("rev-parse", "--show-prefix")
+    entries = await git.names("status", "--porcelain", "--no-renames", "--untracked-files=normal")
+    if (changed := [entry[3:] for entry in entries if entry[0] != "?"]) and not allow_dirty:
+        fix = "Commit or stash them, or pass allow_dirty=True to work without them."
+        raise BadInput(f"{root} has uncommitted changes, which no writer would see: {some(changed)}", fix=fix)
+    untracked = [entry[3:] for entry in entries if entry[0] == "?" and not Folder(Path(root)).is_store(entry[3:])]
+    trees = Path(os.environ.get("STRETTO_HOME") or user_data_path("stretto"), "worktrees").resolve()
+    return Base(root, prefix, commit, str(trees), untracked)
+
+
+@repeatable
+async def plant(trees: list[Tree]) -> None:
+    for tree in trees:  # in turn, since git does not add worktrees safely side by side
+        git = Git(tree.root)
+        if not await git.succeeds("show-ref", "--verify", f"refs/heads/{tree.branch}"):
+            await git("branch", "--no-track", tree.branch, tree.commit)
+        # The mark is made last, so a worktree without it was cut off before anyone could work in it.
+        if not (ready := Path(f"{tree.directory}.ready")).exists():
+            shutil.rmtree(tree.directory, ignore_errors=True)
+            await git("worktree", "add", "--force", "--force", tree.directory, tree.branch)
+            ready.touch()
+
+
+@repeatable
+async def note_setup(tree: Tree) -> Tree:
+    made = await (await tree.git()).names("ls-files", "--others", "--exclude-standard", "--directory")
+    return replace(tree, made_by_setup=made)
+
+
+@repeatable
+async def save(tree: Tree, message: str) -> Tree:
+    """Commit whatever has changed."""
+    return await _saved(tree, await tree.git(), message)
+
+
+async def _saved(tree: Tree, git: Git, message: str) -> Tree:
+    await git("add", "--all", *tree.work)
+    if await _merging(git) or not await git.succeeds("diff-index", "--cached", "--quiet", "HEAD"):
+        await git("commit", "--message", message)
+    return replace(tree, commit=await git.commit("HEAD"))
+
+
+async def _merging(git: Git) -> bool:
+    return await git.succeeds("rev-parse", "--verify", "MERGE_HEAD")
+
+
+async def _unmerged(git: Git) -> list[str]:
+    return await git.names("diff", "--name-only", "--diff-filter=U")
+
+
+@repeatable
+async def merge(tree: Tree, other: Tree) -> list[str]:
+    """Begin a merge, and give the files that conflict."""
+    git, _ = await tree.git(), await other.git()
+    if await git.succeeds("merge-base", "--is-ancestor", other.commit, "HEAD"):
+        return []
+    if not await _merging(git):
+        await _swept(tree, git)  # of a merge that was cut off half done
+        ended = await git.attempt("merge", "--no-ff", "--no-commit", "--no-verify-signatures", other.commit)
+        if not ended.ok and not await _merging(git):
+            raise NotIntegrated(f"git cannot merge {other.branch}: {ended.text:.1000}", fix="Fix that, and resume.")
+    return await _unmerged(git)
+
+
+@repeatable
+async def conclude(tree: Tree, other: Tree, conflicts: list[str], attended: bool) -> Tree:
+    """Commit a merge, unless a conflict is left. One that no integrator attended to must be staged by the user."""
+    git, paths = await tree.git(), {name: Path(tree.directory, name) for name in conflicts}
+    marked = [name for name, path in paths.items() if path.is_file() and _CONFLICT.search(path.read_bytes())]
+    # An integrator cannot choose between two binary files, and git leaves ours there as if all were well.
+    binary = {name for name, path in paths.items() if path.is_file() and b"\0" in path.read_bytes()[:8000]}
+    if left := marked or [name for name in await _unmerged(git) if not attended or name in binary]:
+        fix = f"Resolve it in {tree.directory}, stage it with git add, and resume."
+        raise NotIntegrated(f"merging {other.branch} left a conflict in {some(left)}", fix=fix)
+    tree = await _saved(tree, git, f"Merge {other.branch}")
+    if not await git.succeeds("merge-base", "--is-ancestor", other.commit, "HEAD"):
+        fix = f"Merge it in {tree.directory}, and resume."
+        raise NotIntegrated(f"the merge of {other.branch} was abandoned", fix=fix)
+    return tree
+
+
+@repeatable
+async def sweep(tree: Tree) -> None:
+    """Undo what a check wrote, so that a resumed run does not take it for the user's mending."""
+    await _swept(tree, await tree.git())
+
+
+async def _swept(tree: Tree, git: Git) -> None:
+    await git("reset", "--hard")
+    await git("clean", "-d", "--force", *tree.work)
+
+
+@repeatable
+async def clear(trees: list[Tree]) -> None:
+    """Remove the worktrees, and keep their branches."""
+    for tree in trees:
+        await tree.require_commit()
+    for tree in trees:
+        if Path(tree.directory).exists():
+            await Git(tree.root).attempt("worktree", "remove", "--force", tree.directory)
+        Path(f"{tree.directory}.ready").unlink(missing_ok=True)
+    with suppress(OSError):
+        Path(trees[0].directory).parent.rmdir()
+
+
+def some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)

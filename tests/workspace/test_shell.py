@@ -1,0 +1,108 @@
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from stretto import BadInput, DefinitionError
+from stretto.workspace import TOOLS, ProjectTests, Workspace
+
+shell = TOOLS["shell"]
+trusted = Workspace(shell, allow=True)
+
+
+async def test_a_command_waits_for_approval(repo):
+    result = await shell.run("touch made")
+    assert (result.pending[0].value["command"], Path("made").exists()) == ("touch made", False)
+    await shell.resume(result.run_id, answers={result.pending[0].id: True})
+    assert Path("made").exists()
+
+
+async def test_an_allowed_command_runs_at_once(repo):
+    assert await Workspace(shell, allow=["echo hi"])("echo hi 'a; b' \"c\"") == "Exit code 0.\nhi a; b c"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo high",
+        "echo",
+        "A=1 echo hi",
+        'echo hi "$(id)"',
+        "echo hi\nid",
+        "echo hi `id`",
+        "echo hi '",
+        "echo hi \\'; id '",
+    ]
+    + [f"echo hi {sign} id" for sign in (";", "&&", "&", "|", ">", "<")],
+)
+async def test_nothing_rides_along_with_an_allowed_command(repo, command):
+    assert (await Workspace(shell, allow=["echo hi"]).run(command)).status == "paused"
+
+
+@pytest.mark.parametrize("allow", ["pytest", [""], ["'"], [1]])
+def test_a_bad_allowance_is_refused(allow):
+    with pytest.raises(DefinitionError, match="allow"):
+        Workspace(shell, allow=allow)
+
+
+async def test_a_command_gets_no_api_key(repo, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "abc")
+    assert await trusted('echo "[$OPENAI_API_KEY]"; exit 3') == "Exit code 3.\n[]"
+
+
+async def test_a_marker_is_refused_in_a_command(repo):
+    with pytest.raises(BadInput, match="stands for a secret"):
+        await trusted("echo [secret:1a2b] > .env")
+
+
+async def test_a_timeout_ends_the_whole_process_group(repo):
+    output = await trusted({"command": "sleep 60 & echo $!; wait", "timeout": 0.3})
+    assert output.startswith("Stopped after 0.3 seconds")
+    pid = int(output.split()[-1])
+    assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+
+
+async def test_long_output_keeps_its_head_and_tail(repo):
+    result = await trusted.run("seq 100000")
+    assert result.output.startswith("Exit code 0.\n1\n") and result.output.endswith("\n100000")
+    assert len(result.output) < 31_000 and "cut" in result.warnings[0]
+
+
+async def test_a_sandbox_without_bubblewrap_is_an_error(repo, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(DefinitionError, match="bwrap"):
+        await trusted.replace(sandbox=True)("true")
+
+
+@pytest.mark.live
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+async def test_the_sandbox_can_change_only_the_workspace(repo, tmp_path, monkeypatch):
+    home = tmp_path / "user"
+    home.mkdir()
+    (home / "diary").write_text("private")
+    monkeypatch.setenv("HOME", str(home))
+    repo.commit({"a.txt": "a"})
+    repo.put({".env": "HOST=inner"})
+    boxed = trusted.replace(sandbox=[sys.prefix, sys.base_prefix])
+    assert await boxed("touch made ../escaped && git log --format=%s") == "Exit code 0.\nChange"
+    assert Path("made").exists() and not (tmp_path / "escaped").exists()
+    assert "Read-only" in await boxed("touch .git/x")
+    assert not {"private", "HOST=inner"} & set((await boxed("cat ~/diary .env")).split())
+    assert (await trusted.replace(sandbox=["~/diary"])("cat ~/diary")).endswith("private")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        connect = (
+            f"{sys.executable} -c 'import socket; socket.create_connection((\"127.0.0.1\", {server.getsockname()[1]}))'"
+        )
+        assert await trusted(connect) == "Exit code 0."
+        assert "ConnectionRefusedError" in await boxed(connect)
+
+
+async def test_project_tests_asks_for_a_command_it_cannot_find_and_resumes(repo, monkeypatch):
+    with pytest.raises(DefinitionError, match="STRETTO_CHECK") as caught:
+        await ProjectTests().run("draft")
+    monkeypatch.setenv("STRETTO_CHECK", "test -d .git")
+    result = await ProjectTests().resume(caught.value.result.run_id)
+    assert (result.output, result.verified) == ("draft", True)

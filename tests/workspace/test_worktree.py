@@ -1,0 +1,208 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from stretto import Agent, BadInput, Command, ModelError, Review, Worktree, flow
+from stretto.testing import FunctionModel, ToolCall
+from stretto.workspace import TOOLS, Finding, NotIntegrated, Report
+
+pytestmark = pytest.mark.live  # each test starts git about a hundred times
+BOTH = Command(["grep", "-qx", "red blue", "colour.txt"])
+
+
+def writer(name, files, then=lambda: "done"):
+    def answer(request):
+        if request.messages[-1].role == "tool":
+            return then()
+        return [ToolCall("write", {"path": path, "content": content}) for path, content in files.items()]
+
+    return Agent(name, model=FunctionModel(answer), tools=[TOOLS["write"]])
+
+
+red, blue = writer("red", {"colour.txt": "red\n"}), writer("blue", {"colour.txt": "blue\n", "b.txt": "b\n"})
+mixer = writer("mixer", {"colour.txt": "red blue\n"})
+
+
+@pytest.fixture
+def project(repo):
+    """Whatever a test does, the checkout ends as it began."""
+    repo.commit({"colour.txt": "grey\n"})
+    head = repo.git("rev-parse", "HEAD")
+    yield repo
+    assert (repo.git("branch", "--show-current"), repo.git("rev-parse", "HEAD")) == ("main", head)
+    assert (repo.git("status", "--porcelain", "-uno"), Path("colour.txt").read_text()) == ("", "grey\n")
+
+
+async def failure(worktree, match):
+    with pytest.raises(NotIntegrated, match=match) as caught:
+        await worktree.run("Paint it.")
+    return caught.value.result
+
+
+def folder(branch):
+    return Path(os.environ["STRETTO_HOME"], "worktrees", branch.removeprefix("stretto/"))
+
+
+async def test_conflicting_edits_end_in_one_checked_branch_with_both_histories(project):
+    project.git("config", "core.hooksPath", str(Path(project.script("pre-commit")).parent))
+    result = await Worktree([red, blue], integrator=mixer, check=BOTH).run("Paint it.")
+    assert (result.output, result.verified, result.outputs) == (result.branch, True, {"red": "done", "blue": "done"})
+    assert project.git("show", f"{result.branch}:colour.txt") == "red blue"
+    assert set(result.branches.values()) < set(project.git("branch", "--merged", result.branch).split())
+    assert len(project.git("worktree", "list").splitlines()) == 1 and not project.ran
+
+
+async def test_a_dirty_tree_is_refused_before_anything_is_made(project):
+    project.put({"colour.txt": "mine\n"})
+    with pytest.raises(BadInput, match=r"uncommitted changes.*colour\.txt"):
+        await Worktree([red]).run("Paint it.")
+    assert project.git("branch") == "* main"
+    assert (await Worktree([red], allow_dirty=True).run("Paint it.")).verified is None
+    assert Path("colour.txt").read_text() == "mine\n"
+    project.git("restore", ".")
+
+
+async def test_a_missing_ref_or_repository_is_named(project, tmp_path):
+    with pytest.raises(BadInput, match='no commit "develop"'):
+        await Worktree([red], base="develop").run("Paint it.")
+    with pytest.raises(BadInput, match="git cannot use"):
+        await Worktree([red], repo=tmp_path).run("Paint it.")
+
+
+def failing_once():
+    left = [ModelError("down")]
+
+    def then():
+        if left:
+            raise left.pop()
+        return "done"
+
+    return Worktree([red, writer("shaky", {"s.txt": "s\n"}, then)])
+
+
+async def test_a_failed_writer_loses_no_work_and_goes_on_after_resume(project):
+    worktree = failing_once()
+    result = await failure(worktree, "shaky failed: down")
+    assert project.git("show", f"{result.branches['red']}:colour.txt", f"{result.branches['shaky']}:s.txt") == "red\ns"
+    resumed = await worktree.resume(result.run_id)
+    assert project.git("show", f"{resumed.branch}:colour.txt", f"{resumed.branch}:s.txt") == "red\ns"
+    assert resumed.usage.calls == 5
+
+
+async def test_resume_refuses_if_a_recorded_commit_is_gone(project):
+    worktree = failing_once()
+    result = await failure(worktree, "down")
+    project.git("update-ref", f"refs/heads/{result.branches['red']}", "main")
+    with pytest.raises(NotIntegrated, match=r"recorded commit \w+ is gone"):
+        await worktree.resume(result.run_id)
+
+
+async def test_a_failed_check_keeps_the_branch_and_takes_the_users_mending(project):
+    worktree = Worktree([red], check=Command(["sh", "-c", "touch litter; grep -q blue colour.txt || ! echo no blue"]))
+    result = await failure(worktree, "(?s)failed its check.*no blue")
+    assert project.git("show", f"{result.branch}:colour.txt") == "red"
+    (folder(result.branch) / "colour.txt").write_text("blue\n")
+    resumed = await worktree.resume(result.run_id)
+    assert (resumed.verified, resumed.usage.calls) == (True, 2)
+    assert project.git("ls-tree", "--name-only", resumed.branch) == "colour.txt"
+    assert project.git("show", f"{resumed.branch}:colour.txt") == "blue"
+
+
+@pytest.mark.parametrize("integrator", [None, writer("idle", {"x.txt": ""})])
+async def test_a_conflict_is_never_committed_and_the_user_can_resolve_it(project, integrator):
+    worktree = Worktree([red, blue], integrator=integrator, check=BOTH)
+    result = await failure(worktree, r"left a conflict in colour\.txt")
+    assert project.git("show", f"{result.branch}:colour.txt") == "red"
+    (folder(result.branch) / "colour.txt").write_text("red blue\n")
+    project.git("-C", str(folder(result.branch)), "add", "colour.txt")
+    assert (await worktree.resume(result.run_id)).verified
+
+
+async def test_a_binary_conflict_is_left_to_the_user(project):
+    writers = [Command(["sh", "-c", f"printf '{letter}\\0' > logo"], name=letter) for letter in "ab"]
+    await failure(Worktree(writers, integrator=mixer), "conflict in logo")
+
+
+async def test_a_reviewer_sees_the_diff_and_can_refuse(project):
+    def critic(diff):
+        return {"passed": "+blue" in diff, "feedback": "Not blue."}
+
+    await failure(Worktree([red], reviewer=critic), "did not pass its review: Not blue")
+    assert (await Worktree([blue], reviewer=critic).run("Paint it.")).verified
+
+
+async def test_a_function_can_be_the_check(project):
+    await failure(Worktree([red], check=lambda folder: Path(folder, "colour.txt").read_text()), "its check: red")
+
+
+async def test_a_review_can_be_the_reviewer(project):
+    model = FunctionModel(lambda _: {"findings": [], "reviewed": ["colour.txt"]})
+    assert (await Worktree([red], reviewer=Review()).run("Paint it.", model=model)).verified
+
+
+async def test_what_setup_makes_is_there_but_not_committed(project):
+    setup, check = Command(["touch", "local.cfg"]), Command(["test", "-f", "local.cfg"])
+    result = await Worktree([check >> red], setup=setup, check=check).run("Paint it.")
+    assert project.git("ls-tree", "--name-only", result.branch) == "colour.txt"
+
+
+FINDINGS = [Finding("a b.py", 1, "One."), Finding("c.py", 1, "Two."), Finding("a b.py", 2, "Three.")]
+
+
+@pytest.mark.parametrize(
+    ("several", "input", "tasks"),
+    [
+        (False, ["x", "y"], ["x", "y"]),
+        (False, Report("FINDINGS", "a", "b", findings=FINDINGS), [2, 1]),
+        (True, "x", ["x", "x"]),
+        (True, ["x", "y"], ["x", "y"]),
+        (True, {"back": "y", "front": "x"}, ["x", "y"]),
+    ],
+)
+async def test_tasks_come_from_the_input(project, several, input, tasks):
+    @flow
+    async def echo(task):
+        return task if isinstance(task, str) else len(task["findings"])
+
+    result = await Worktree({"front": echo, "back": echo} if several else echo).run(input)
+    assert list(result.outputs.values()) == tasks
+    assert "changed nothing" in result.warnings[0]
+
+
+KILLED = """
+import sys
+from stretto import Agent, Command, Worktree
+from stretto.testing import FunctionModel, ToolCall
+from stretto.workspace import TOOLS
+
+def writer(name, text):
+    call = ToolCall("write", {"path": "colour.txt", "content": text})
+    return Agent(name, model=FunctionModel(lambda r: call if len(r.messages) == 1 else "done"), tools=[TOOLS["write"]])
+
+check = Command(["grep", "-qx", "red blue", "colour.txt"])
+flow = Worktree([writer("red", "red"), writer("blue", "blue")], integrator=writer("mixer", "red blue"), check=check)
+result = flow.run_sync("Paint it.", store=sys.argv[1], run_id="run", on_question=lambda _: "retry")
+print(result.verified, result.branch, *result.branches.values())
+"""
+
+
+@pytest.mark.timeout(600)
+def test_it_survives_being_killed_during_its_git_commands(project, tmp_path):
+    shim = tmp_path / "git"
+    shim.write_text(
+        f'#!/bin/sh\necho >> "$COUNT"\n[ $(wc -l < "$COUNT") -eq $MOMENT ] && kill -9 $PPID\nexec {shutil.which("git")} "$@"'
+    )
+    shim.chmod(0o755)
+    for moment in range(1, 200, 5):
+        run = [sys.executable, "-c", KILLED, str(tmp_path / f"{moment}.db")]
+        dying = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "COUNT": f"{tmp_path}/{moment}", "MOMENT": str(moment)}
+        if subprocess.run(run, env=os.environ | dying, capture_output=True).returncode != -9:
+            break
+        verified, branch, *own = subprocess.check_output(run, text=True).split()
+        assert (verified, project.git("show", f"{branch}:colour.txt")) == ("True", "red blue")
+        assert set(own) < set(project.git("branch", "--merged", branch).split())
+    assert moment > 50
