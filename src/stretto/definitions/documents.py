@@ -10,6 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.scanner import Scanner
+
 from ..core import DefinitionError, Json
 
 MAX_BYTES = 1_000_000
@@ -111,21 +114,28 @@ def bounded(document: Document) -> Document:
     return document
 
 
+class _Scanner(Scanner):
+    """Ruamel's own looks far ahead in a run of opening brackets, and takes seconds before it gives an event."""
+
+    def fetch_flow_collection_start(self, *args: Any, **kwargs: Any) -> None:
+        if self.flow_level > MAX_DEPTH:
+            raise RecursionError
+        super().fetch_flow_collection_start(*args, **kwargs)
+
+
 class _Reader:
     """Builds data from the parser's events, so that a limit stops it at once and no tag ever builds an object."""
 
     def __init__(self, text: str, file: Path | None) -> None:
-        from ruamel.yaml import YAML
-
+        yaml = YAML(typ="safe", pure=True)
+        yaml.Scanner = _Scanner
         self._text, self._file = text, file
-        self._events: Iterator[Any] = YAML(typ="safe", pure=True).parse(text)
+        self._events: Iterator[Any] = yaml.parse(text)
         self._lines: dict[Where, int] = {}
         self._anchors: dict[str, tuple[Json, int]] = {}
         self._weight, self._line = 0, 1
 
     def read(self) -> Document:
-        from ruamel.yaml.error import YAMLError
-
         data = []
         try:
             for event in self._events:
@@ -135,7 +145,9 @@ class _Reader:
                         data.pop()
                     if len(data) > 1:
                         raise self._error("it holds more than one document", "Remove the --- between them.")
-        except YAMLError as error:
+        except RecursionError:
+            raise self._error(*_TOO_DEEP) from None
+        except (YAMLError, ValueError, AssertionError) as error:  # the last two for a bad escape or %YAML line
             raise self._syntax_error(error) from None
         return bounded(Document(data[0] if data else None, self._file, lines=self._lines))
 
@@ -146,7 +158,7 @@ class _Reader:
         self._line = 1 + (mark.line if mark else self._text.count("\n", 0, getattr(error, "position", 0)))
         tab = "\t" in "".join(self._text.split("\n")[self._line - 1 : self._line])
         fix = 'Check the indentation, and put text that holds ": " or a bracket in quotes.'
-        problem = getattr(error, "problem", None) or getattr(error, "reason", "")
+        problem = getattr(error, "problem", None) or getattr(error, "reason", error)
         return self._error(f"this is not YAML: {problem}", "Indent with spaces, not tabs." if tab else fix)
 
     def _error(self, message: str, fix: str) -> DefinitionError:

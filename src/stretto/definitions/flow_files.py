@@ -8,13 +8,13 @@ from typing import Any
 
 from ..agents.agent import Agent
 from ..agents.tools import can_write
-from ..core import AnyFlow, DefinitionError, Json, as_flow, suggest
+from ..core import AnyFlow, DefinitionError, Flow, Json, as_flow, suggest
 from ..workspace.bundle import FLOWS, bundled_agent
 from ..workspace.tools import TOOLS
 from .agent_files import AgentFile, agent_document, find_agents
 from .code import imported
 from .documents import Document, Where, shown
-from .kinds import Parameter, Slot, form_of, helpers, parameters
+from .kinds import Parameter, Slot, form_of, helpers, parameters, snake
 from .needs import Kind, Trusted, require
 from .reading import Reader, fields_of
 from .team import Team
@@ -93,16 +93,20 @@ class FlowFile(Reader):
     def _agent_files(self) -> dict[str, AgentFile]:
         return find_agents()
 
+    def is_flow(self, name: str) -> bool:
+        return name in self._declared or isinstance(self.supplied.get(name), Flow) or name in self._agent_files
+
     def lookup(self, name: str, slot: Slot, where: Where) -> Any:
         among_tools = "tools" in where[-3:]
         builtin = name.lower() if among_tools else name
         if slot.flow and name in self._declared and name not in self._open and not (among_tools and name in TOOLS):
             return self._member(name)
-        for supplied in (name, name.rpartition(":")[2]):
+        attribute = name.rpartition(":")[2]
+        for supplied in (name, attribute, snake(attribute)) if ":" in name else (name,):
             if supplied in self.supplied:
                 return self._fitting(self.supplied[supplied], name, slot, where)
         if ":" in name:
-            return self._fitting(self.python(name, where), name, slot, where)
+            return self._fitting(self.python(name, slot, where), name, slot, where)
         if slot.flow and (builtin in TOOLS or name in self._agent_files):
             with self.at(where):
                 flow = TOOLS[builtin] if builtin in TOOLS else self.agent(self._agent_files[name])
@@ -113,7 +117,7 @@ class FlowFile(Reader):
             return helpers()[name]
         return self.unknown(name, slot, where)
 
-    def python(self, reference: str, where: Where) -> Any:
+    def python(self, reference: str, slot: Slot, where: Where) -> Any:
         self.need("python", f"runs the Python code {reference}", where)
         with self.at(where):
             return imported(reference, self.document.file and self.document.file.parent)

@@ -28,6 +28,8 @@ KINDS = {
     "flow_function": "stretto.core.functions:FlowFunction",
     "tool": "stretto.agents.tools:FunctionTool",
     "as_tool": "stretto.agents.tools:FlowTool",
+    "mcp": "stretto.integrations.mcp.tools:MCPServer",
+    "cli_agent": "stretto.integrations.cli_agent:CLIAgent",
 }
 """Kinds of flow and sources of tools beyond those that `stretto` exports, each imported on first use.
 
@@ -49,17 +51,10 @@ def snake(name: str) -> str:
 @cache
 def _exported() -> dict[str, Any]:
     """The classes and functions that `stretto` exports from the packages that definitions are made of."""
-    import stretto
-
-    found = {}
-    for name in stretto.__all__:
-        try:
-            value = getattr(stretto, name)
-        except ImportError:  # TEMP
-            continue
-        if value.__module__.startswith(("stretto.patterns.", "stretto.workspace.", "stretto.agents.agent")):
-            found[name] = value
-    return found
+    packages = map(import_module, ("stretto", "stretto.workspace"))
+    found = {name: getattr(package, name) for package in packages for name in package.__all__}
+    homes = ("stretto.patterns.", "stretto.workspace.", "stretto.agents.agent")
+    return {name: value for name, value in found.items() if getattr(value, "__module__", "").startswith(homes)}
 
 
 def helpers() -> dict[str, Factory]:
@@ -114,6 +109,9 @@ class Slot:
     model: bool = False
     a_type: bool = False
     text: bool = False
+    names_first: bool = False
+    """It is `FlowLike | str` and not `str | FlowLike`, so text that is a flow's name means that flow."""
+    regex: bool = False
     scalars: list[Any] = field(default_factory=list)
     """Annotations that pydantic reads from JSON."""
     classes: list[type] = field(default_factory=list)
@@ -129,12 +127,9 @@ class Slot:
 
     @property
     def tagged(self) -> dict[str, Factory]:
-        """The dataclasses that a mapping names, as in `{allow_rerun: ...}`, and the helpers that build one."""
-        family = [kind for base in self.classes for kind in _family(base) if dataclasses.is_dataclass(kind)]
-        named: dict[str, Factory] = {snake(kind.__name__): kind for kind in family if kind is not self.part}
-        if family:
-            named |= {name: helper for name, helper in helpers().items() if _hints(helper).get("return") in family}
-        return named
+        """The dataclasses that a mapping must name, as it does a pattern."""
+        family = (kind for base in self.classes for kind in _family(base) if dataclasses.is_dataclass(kind))
+        return {snake(kind.__name__): kind for kind in family if kind is not self.part}
 
 
 def _family(kind: type) -> Iterator[type]:
@@ -155,7 +150,9 @@ def slot_of(annotation: Any, slot: Slot | None = None) -> Slot:
     elif origin in (None, NoneType):
         slot.none = True
     elif origin in (str, os.PathLike):
-        slot.text = True
+        slot.text, slot.names_first = True, slot.flow
+    elif origin is re.Pattern:
+        slot.regex = True
     elif origin is type:
         slot.a_type = True
     elif origin is Model:
@@ -221,12 +218,13 @@ def first_field(factory: Factory) -> str | None:
 def form_of(data: Mapping[str, Json], slot: Slot, own_kinds: Container[str] = ()) -> tuple[str, str]:
     """How a mapping is read in a slot, and the key that says so. Saving asks too, so the two cannot disagree."""
     keys, calls = list(data), slot.flow or slot.function
+    wrappers = {"env": slot.text, "text": slot.names_first, "regex": slot.regex, "by_name": slot.values}
     if slot.part and keys and data.keys() <= parameters(slot.part).keys():
         return "part", ""
     for key in keys:
         if key == "use" and (calls or slot.model or slot.a_type or slot.classes) and (calls or len(keys) == 1):
             return "use", key
-        if len(keys) == 1 and ((key == "env" and slot.text) or (key == "by_name" and slot.values)):
+        if len(keys) == 1 and wrappers.get(key):
             return key, key
         if key in MODELS and slot.model:
             return "model", key

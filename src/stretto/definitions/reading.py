@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pkgutil import resolve_name
 from typing import Any, Literal, get_args, get_origin
-from weakref import WeakKeyDictionary
 
 from ..agents.tools import can_write
 from ..core import AnyFlow, DefinitionError, Flow, Json, as_flow, codec, suggest
@@ -17,6 +17,7 @@ from ..core.functions import Function
 from ..models.providers import PROVIDERS
 from ..models.resolve import TIERS
 from ..workspace.bundle import DEFAULT_ROLES
+from ..workspace.tools import TOOLS
 from .documents import Document, Where
 from .formulas import Callback
 from .kinds import MODELS, Factory, Slot, first_field, form_of, is_harmless, kind_named, kind_names, parameters, snake
@@ -28,8 +29,6 @@ MAX_FLOWS = 20_000
 """With every name written out."""
 
 Fields = dict[str, tuple[Json, Where]]
-model_data: WeakKeyDictionary[Any, Json] = WeakKeyDictionary()
-"""What each model object that came from a file was made from."""
 
 
 class FromEnvironment(str):
@@ -47,6 +46,9 @@ class Reader:
         self._nesting = 0
 
     def lookup(self, name: str, slot: Slot, where: Where) -> Any:
+        raise NotImplementedError
+
+    def is_flow(self, name: str) -> bool:
         raise NotImplementedError
 
     def need(self, kind: Kind, what: str, where: Where, content: str = "") -> None:
@@ -67,7 +69,7 @@ class Reader:
                 if error.message.startswith((f"{name}=", f"{name} ", repr(data)[:80])):
                     where = place
             raise self.document.error((*where, *error.details.get("keys", ())), error.message, error.fix) from error
-        except (TypeError, ValueError, ImportError) as error:
+        except (TypeError, ValueError, ImportError, re.error) as error:
             raise self.document.error(where, f"this cannot be built: {describe(error)}", "") from error
         finally:
             self._nesting -= 1
@@ -84,7 +86,7 @@ class Reader:
             return slot.collection(self.value(item, slot.items, (*where, index)) for index, item in enumerate(data))
         if isinstance(data, str) and slot.model:
             return self._model_name(data, where)
-        if isinstance(data, str) and slot.text:
+        if isinstance(data, str) and slot.text and not (slot.names_first and self.is_flow(data)):
             return data
         for annotation in slot.scalars:
             with suppress(ValueError):
@@ -115,8 +117,10 @@ class Reader:
             return self._changed(
                 self.lookup(self.value(data[key], Slot(text=True), inside), slot, inside), beside, where
             )
-        if form == "env":
-            return self._variable(data[key], where)
+        if form in ("env", "text", "regex"):
+            text = self.value(data[key], Slot(text=True), inside)
+            with self.at(inside):
+                return self.variable(text, where) if form == "env" else re.compile(text) if form == "regex" else text
         if form == "kind":
             kind = self.kind(key, inside)
             fields = self._fields(kind, data[key], beside, inside)
@@ -127,7 +131,7 @@ class Reader:
         if form == "tagged":
             return self.build(slot.tagged[key], self._fields(slot.tagged[key], data[key], beside, inside), inside)
         if form == "model":
-            return self._model(key, data, beside, inside)
+            return self.model(key, data, beside, inside)
         if form == "by_name" and isinstance(data[key], Mapping):
             form, data, where = "mapping", data[key], inside
         if form == "mapping" and slot.values:
@@ -170,8 +174,8 @@ class Reader:
     def build(self, factory: Factory, fields: Fields, where: Where, name: str = "") -> Any:
         with self.at(where, fields):
             known, kind = parameters(factory), snake(factory.__name__)
-            roles = DEFAULT_ROLES.get(kind, {})
-            fields = {role: (roles[role], where) for role in roles if role in known and known[role].required} | fields
+            roles = {role: agent for role, agent in DEFAULT_ROLES.get(kind, {}).items() if role in known}
+            fields = {role: (roles[role], where) for role in roles if known[role].required} | fields
             arguments = ({"name": name} if name and "name" in known else {}) | self.arguments(factory, fields)
             if missing := [name for name, parameter in known.items() if parameter.required and name not in arguments]:
                 raise DefinitionError(f"{kind} needs {' and '.join(missing)}", fix=f"Add `{missing[0]}:`.")
@@ -179,7 +183,14 @@ class Reader:
                 if getattr(decorated, "needs_approval", False) or can_write(decorated):
                     self.need("python", f"changes the options of {decorated.name}", where)
                 arguments["function"] = decorated.function  # its name leads to what its decorator made of it
-            return self._bounded(factory(**arguments))
+            try:
+                return self._bounded(factory(**arguments))
+            except DefinitionError:
+                # A role that is optional only while something else is given, as critics are beside a check.
+                spare = {r: (roles[r], where) for r in roles.keys() - fields.keys() if known[r].default == ()}
+                if not spare:
+                    raise
+            return self._bounded(factory(**arguments, **self.arguments(factory, spare)))
 
     def arguments(self, factory: Factory, fields: Fields) -> dict[str, Any]:
         known = parameters(factory)
@@ -201,11 +212,11 @@ class Reader:
 
     def _changed(self, base: Any, fields: Fields, where: Where) -> Any:
         """`{use: name}`, with any fields beside it replaced."""
-        if not fields:
+        if not fields or (fields.keys() == {"name"} and fields["name"][0] == getattr(base, "name", None)):
             return base
         with self.at(where, fields):
             base = as_flow(base)
-            if fields.keys() != {"name"}:
+            if fields.keys() != {"name"} and (base not in TOOLS.values() or can_write(base)):
                 if not is_harmless(type(base)) or getattr(base, "writes", False):
                     self._vet(base.name, type(base), fields, where)
                 elif any(isinstance(value, Flow) for value in self.supplied.values()):
@@ -236,13 +247,12 @@ class Reader:
         with self.at(where):
             return read_type(data)
 
-    def _variable(self, variable: Json, where: Where) -> str:
-        variable = self.value(variable, Slot(text=True), where)
-        self.need("endpoint", f"reads the variable {variable}", where, repr([k for k in where if isinstance(k, str)]))
-        if variable not in os.environ:
-            raise self.document.error(where, f"the variable {variable} is not set", "Set it in the environment.")
-        value = FromEnvironment(os.environ[variable])
-        value.variable = variable
+    def variable(self, name: str, where: Where) -> str:
+        self.need("endpoint", f"reads the variable {name}", where, repr([k for k in where if isinstance(k, str)]))
+        if name not in os.environ:
+            raise self.document.error(where, f"the variable {name} is not set", "Set it in the environment.")
+        value = FromEnvironment(os.environ[name])
+        value.variable = name
         return value
 
     def _model_name(self, name: str, where: Where) -> str:
@@ -256,7 +266,7 @@ class Reader:
             self.need("endpoint", f"downloads or opens the model {name}", where)
         return name
 
-    def _model(self, kind: str, data: Mapping[str, Json], beside: Fields, where: Where) -> Any:
+    def model(self, kind: str, data: Mapping[str, Json], beside: Fields, where: Where) -> Any:
         factory = resolve_name(MODELS[kind])
         fields = self._fields(factory, data[kind], beside, where)
         key, place = fields.get("api_key", ("", where))
@@ -264,7 +274,7 @@ class Reader:
             raise self.document.error(place, "a file must not hold an API key", "Write `api_key: {env: VARIABLE}`.")
         self.need("endpoint", f"sends requests to {json.dumps(data)}", where)
         model = self.build(factory, fields, where)
-        model_data[model] = json.loads(json.dumps(data))
+        model.definition = json.loads(json.dumps(data))  # what it is saved as
         return model
 
     def _misfit(self, data: Json, slot: Slot, where: Where) -> DefinitionError:
@@ -276,6 +286,7 @@ class Reader:
             "a function's name or {expression: ...}": slot.function and not slot.flow,
             "a model": slot.model,
             "text": slot.text,
+            "{regex: ...}": slot.regex,
             "a list": slot.items,
             "a mapping": slot.values or slot.classes,
         }

@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from ..agents.agent import Agent
-from ..core import AnyFlow, DefinitionError, Flow, Json, as_flow, codec
+from ..core import AnyFlow, DefinitionError, Flow, Json, as_flow, by_name, codec
 from ..core.functions import Function
 from ..core.references import Reference
 from ..core.secrets import redact
@@ -18,12 +19,12 @@ from ..workspace.tools import TOOLS
 from .code import Functions, import_path, named, own_name
 from .defaults import Defaults, with_defaults
 from .documents import Where
-from .flow_files import FLOW, settings
+from .flow_files import settings
 from .formulas import Callback
 from .kinds import Parameter, Slot, form_of, helpers, name_of_kind, parameters, snake
-from .reading import FromEnvironment, model_data
+from .reading import FromEnvironment
 from .shorthand import is_json_schema, write_type
-from .team import Team
+from .team import Team, named_as
 
 
 def to_data(definition: AnyFlow | Team, *, functions: Functions = ()) -> dict[str, Json]:
@@ -33,7 +34,8 @@ def to_data(definition: AnyFlow | Team, *, functions: Functions = ()) -> dict[st
     Raises `DefinitionError` for anything that cannot be saved: nothing is left out.
     """
     if isinstance(definition, Team):
-        agents, flows = vars(definition)["agents"], vars(definition)["patterns"]
+        sections = by_name(definition.agents), by_name(definition.patterns)
+        agents, flows = ({name: named_as(name, flow) for name, flow in section.items()} for section in sections)
         writer = _Writer(named(functions), agents | flows)
         data = writer.fields(definition, settings(), ())
     else:
@@ -84,7 +86,10 @@ class _Writer:
         if isinstance(value, FromEnvironment):
             return {"env": value.variable}
         if value is None or type(value) in (str, int, float, bool):
-            return value
+            return {"text": value} if slot.names_first and isinstance(value, str) else value
+        if isinstance(value, re.Pattern) and slot.regex:
+            flags = "".join(letter for letter in "aimsx" if value.flags & re.RegexFlag[letter.upper()])
+            return {"regex": value.pattern if re.compile(value.pattern) == value else f"(?{flags}){value.pattern}"}
         if isinstance(value, Callback):
             return self._flow(value.formula, where)
         if isinstance(value, Flow) and (slot.flow or slot.function):
@@ -92,8 +97,8 @@ class _Writer:
             return _reference(name, slot) if name else self._flow(value, where)
         if slot.a_type:
             return self._type(value, where)
-        if slot.model and hasattr(value, "complete") and value in model_data:
-            return _refuse_secrets(model_data[value], where)
+        if slot.model and hasattr(value, "definition"):
+            return _refuse_secrets(value.definition, where)
         if isinstance(value, list | tuple | set | frozenset) and (slot.items or slot.anything):
             items = sorted(value) if isinstance(value, set | frozenset) else value
             return [self.value(item, slot.items or slot, (*where, index)) for index, item in enumerate(items)]
@@ -162,7 +167,8 @@ class _Writer:
             return name
         name = own_name(value)
         nameless = name in ("", "<lambda>") or hasattr(value, "__origin__")
-        if nameless or self._taken.setdefault(name, value) is not value:
+        taken = self._taken.setdefault(name, value)
+        if nameless or not (taken is value or (isinstance(taken, Function) and taken.function is value)):
             problem = f"{value!r:.60} has no name" if nameless else f'two different things are named "{name}"'
             fix = 'Name it, here and on loading: functions={"its_name": it}.'
             raise DefinitionError(f"{problem}, so it cannot be saved", fix=fix, path=_path(where))

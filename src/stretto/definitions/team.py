@@ -90,6 +90,12 @@ class Team:
         return result
 
 
+def named_as(key: str, flow: AnyFlow) -> AnyFlow:
+    """A member takes its key as its name if it has none of its own."""
+    unnamed = flow.name in (snake(type(flow).__name__), "lambda")
+    return flow.replace(name=key) if unnamed and key not in ("main", flow.name) else flow
+
+
 def _unknown(name: str, members: Mapping[str, AnyFlow], path: str = "") -> DefinitionError:
     return DefinitionError(f'there is no agent or flow "{name}"', fix=suggest(name, members), path=path)
 
@@ -115,9 +121,7 @@ class _Roster:
             raise _unknown(name, self.given, "".join(self._open[-1:]))
         if name not in self._members:
             self._open.append(name)
-            flow: AnyFlow = self._resolved(self.given[name])
-            unnamed = name != "main" and flow.name in (snake(type(flow).__name__), "lambda")
-            self._members[name] = flow.replace(name=name) if unnamed and flow.name != name else flow
+            self._members[name] = named_as(name, self._resolved(self.given[name]))
             self._open.pop()
         return self._members[name]
 

@@ -1,0 +1,138 @@
+"""The JSON Schema of a flow file, for editors. `python -m stretto.definitions.schema` prints it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from functools import cache
+from pkgutil import resolve_name
+from typing import Any
+
+from ..agents.agent import Agent
+from ..core import Json, codec
+from ..workspace.bundle import DEFAULT_ROLES
+from .flow_files import settings
+from .kinds import KINDS, MODELS, Factory, Parameter, Slot, first_field, kind_named, parameters, patterns, snake
+from .team import Team
+
+_TEXT = {"type": "string"}
+
+
+def flow_schema() -> dict[str, Json]:
+    """It describes every kind that comes with Stretto. The loader checks more: names, ranges and templates."""
+    schema = _Schema()
+    kinds = {name: kind_named(name) for name in sorted({*patterns(), *KINDS})}
+    schema.definitions["flow"] = {"anyOf": [_TEXT, _ref("use"), _ref("pattern")]}
+    schema.definitions["use"] = {"type": "object", "properties": {"use": _TEXT}, "required": ["use"]}
+    schema.definitions["pattern"] = {
+        "type": "object",
+        "properties": {name: schema.body(kind) for name, kind in kinds.items()},
+        "anyOf": [{"required": [name]} for name in kinds] + [{"propertyNames": {"pattern": ":"}, "minProperties": 1}],
+    }
+    formulas = {name: schema.body(kinds[name]) for name in ("template", "expression")}
+    schema.definitions["function"] = {"anyOf": [_TEXT, _ref("use"), _object(formulas) | {"minProperties": 1}]}
+    models = {name: schema.body(resolve_name(reference)) for name, reference in MODELS.items()}
+    named = [{"type": "object", "properties": {name: body}, "required": [name]} for name, body in models.items()]
+    schema.definitions["model"] = {"anyOf": [_TEXT, _ref("use"), *named], "examples": ["openai:gpt-5-mini", "fast"]}
+    schema.definitions["type"] = {
+        "type": ["string", "array", "object"],
+        "examples": ["str", "int", "float", "bool", "list[str]", "str?", "low | high", {"title": "str"}],
+    }
+    sections = {
+        "$schema": _TEXT,
+        "agents": {"type": "object", "additionalProperties": {"anyOf": [schema.fields(Agent), _ref("flow")]}},
+        "flows": {"type": "object", "additionalProperties": _ref("flow")},
+    }
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "Stretto flow file",
+        **_object(sections | schema.properties(Team, settings())),
+        "definitions": dict(sorted(schema.definitions.items())),
+    }
+
+
+class _Schema:
+    def __init__(self) -> None:
+        self.definitions: dict[str, Json] = {}
+
+    def body(self, kind: Factory) -> Json:
+        """What follows a kind's name: its fields, or the first of them alone."""
+        forms = [self.fields(kind), {"type": "null"}]
+        if first := first_field(kind):
+            slot = parameters(kind)[first].slot
+            forms += self.forms(Slot(**vars(slot) | {"values": None, "none": False}))
+        return {"description": (kind.__doc__ or "").strip().partition("\n")[0], "anyOf": forms}
+
+    def fields(self, kind: Factory) -> Json:
+        if (name := f"{snake(kind.__name__)}_fields") not in self.definitions:
+            self.definitions[name] = {}  # for the parts that hold their own kind
+            known, roles = parameters(kind), DEFAULT_ROLES.get(snake(kind.__name__), {})
+            required = [field for field in list(known)[:1] if known[field].required and field not in roles]
+            self.definitions[name] = _object(self.properties(kind, known)) | (
+                {"required": required} if required else {}
+            )
+        return _ref(name)
+
+    def properties(self, kind: Factory, known: Mapping[str, Parameter]) -> dict[str, Json]:
+        notes = {name: text for base in reversed(getattr(kind, "__mro__", ())) for name, text in _notes(base).items()}
+        found = {}
+        for name, parameter in known.items():
+            found[name] = self.slot(parameter.slot) | ({"description": notes[name]} if name in notes else {})
+            if type(parameter.default) in (bool, int, float):
+                found[name]["default"] = parameter.default
+        return found
+
+    def slot(self, slot: Slot) -> dict[str, Json]:
+        forms = self.forms(slot)
+        return {} if slot.anything and not slot.a_type else forms[0] if len(forms) == 1 else {"anyOf": forms}
+
+    def forms(self, slot: Slot) -> list[dict[str, Json]]:
+        forms = [codec(annotation).adapter.json_schema() for annotation in slot.scalars]
+        refs = {
+            "flow": slot.flow,
+            "function": slot.function and not slot.flow,
+            "model": slot.model,
+            "type": slot.a_type,
+        }
+        forms += [_ref(name) for name, allowed in refs.items() if allowed]
+        if slot.text:
+            self.definitions["text"] = {"anyOf": [{"type": ["string", "integer"]}, _wrapper("env", _TEXT)]}
+            forms.append(_ref("text"))
+        forms += [_wrapper(key, _TEXT) for key, on in (("text", slot.names_first), ("regex", slot.regex)) if on]
+        forms += [_wrapper(name, self.body(kind)) for name, kind in slot.tagged.items()]
+        if slot.part:
+            forms.append(self.fields(slot.part))
+            if first := first_field(slot.part):
+                forms += [form for form in self.forms(parameters(slot.part)[first].slot) if form not in forms]
+        if slot.items:  # one item may stand for a list of it
+            forms.append({"type": "array", "items": self.slot(slot.items)})
+            forms += [form for form in self.forms(slot.items) if form not in forms]
+        if slot.values and not slot.a_type:
+            mapping = {"type": "object", "additionalProperties": self.slot(slot.values)}
+            forms += [mapping, _wrapper("by_name", mapping)] if slot.flow else [mapping]
+        return forms + [{"type": "null"}] * slot.none
+
+
+@cache
+def _notes(kind: type) -> dict[str, str]:
+    """The docstrings of a class's own fields."""
+    from docstring_parser import parse_from_object
+
+    notes: Any = parse_from_object(kind).params if "__dataclass_fields__" in vars(kind) else ()
+    return {note.arg_name: " ".join(note.description.split()) for note in notes if note.description}
+
+
+def _ref(name: str) -> dict[str, Json]:
+    return {"$ref": f"#/definitions/{name}"}
+
+
+def _object(properties: Mapping[str, Json]) -> dict[str, Json]:
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
+def _wrapper(key: str, inner: Json) -> dict[str, Json]:
+    return _object({key: inner}) | {"required": [key]}
+
+
+if __name__ == "__main__":
+    print(json.dumps(flow_schema(), indent=1))
