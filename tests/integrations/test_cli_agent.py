@@ -1,6 +1,7 @@
 """A command-line agent as a flow."""
 
 import json
+import subprocess
 import sys
 
 import psutil
@@ -16,6 +17,7 @@ from stretto import (
     Price,
     Sequential,
     StepFailed,
+    definitions,
     flow,
 )
 from stretto.core import configure
@@ -82,6 +84,20 @@ async def test_a_budget_counts_its_runs_and_a_money_cap_needs_a_price():
     with pytest.raises(BudgetExceeded) as raised:
         await Sequential([free, free]).run("go", budget=Budget(usd=1, calls=1))
     assert raised.value.result.best == "1"
+
+
+async def test_two_of_them_write_in_their_own_worktrees_from_a_flow_file(tmp_path):
+    def git(*arguments):
+        return subprocess.check_output(["git", "-C", tmp_path, *arguments], text=True)
+
+    git("init", "-q")
+    git("-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "-q", "--allow-empty", "-m", "Begin")
+    writers = [{"cli_agent": {"argv": program(f"open({n!r}, 'w').write(input())").argv, "name": n}} for n in "ab"]
+    tree = definitions.from_data({"worktree": {"writers": writers, "repo": str(tmp_path)}}, trusted=True)
+    branch = await tree("the task")
+    assert git("ls-tree", "--name-only", branch).split() == ["a", "b"]
+    assert "the task" in git("show", f"{branch}:a")
+    assert not (tmp_path / "a").exists()
 
 
 def test_a_command_line_as_one_string_is_refused():

@@ -124,6 +124,18 @@ async def test_cancelling_stops_the_request_and_keeps_what_was_used(make, send):
     assert (usage.calls, usage.output_tokens, usage.estimated) == (2, 5, True)
 
 
+@pytest.mark.parametrize("make", [pydantic_agent, openai_agent])
+@pytest.mark.parametrize("has_tools", [True, False])
+async def test_an_agent_that_was_cut_off_starts_over_unasked_only_if_it_has_no_tools(make, has_tools, send):
+    asked = threading.Event()
+    with Server(lambda _: (asked.set(), server.closing.wait(), "late")[2], "hi") as server:
+        agent, store = make(server.url, [send] * has_tools), MemoryStore()
+        handle = agent.start("hello", store=store)
+        await asyncio.to_thread(asked.wait)
+        await handle.cancel()
+        assert (await agent.resume(handle.run_id, store=store)).status == ("paused" if has_tools else "completed")
+
+
 async def test_a_timeout_is_enforced():
     with Server(lambda _: (server.closing.wait(), "late")[1]) as server, pytest.raises(FlowTimeout):
         await pydantic_agent(server.url, timeout=0.3).run("hello")

@@ -1,6 +1,7 @@
 """An agent's tools from MCP servers."""
 
 import asyncio
+import json
 import socket
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import psutil
 import pytest
 from servers import Raw, Server
 
-from stretto import Agent, DefinitionError, MemoryStore, Parallel, Runs, StrettoError, ToolCall, flow
+from stretto import Agent, DefinitionError, MemoryStore, Parallel, Runs, StrettoError, ToolCall, definitions, flow
 from stretto.integrations import MCPFailed, MCPServer
 from stretto.testing import FunctionModel, ScriptedModel, replay
 
@@ -154,6 +155,17 @@ async def test_a_server_that_never_comes_up_fails_the_agent(pids, code, said):
     assert (len(pids.all), pids.alive) == (1, [])
 
 
+@live
+async def test_a_flow_file_names_a_server_once_it_is_trusted(pids, tmp_path):
+    file = tmp_path / "flow.json"
+    file.write_text(json.dumps({"agents": {"main": {"tools": [{"mcp": COMMAND}]}}}))
+    with pytest.raises(definitions.Untrusted, match="uses mcp"):
+        definitions.load(file)
+    definitions.trust(file)
+    result = await definitions.load(file).run("go", model=ScriptedModel([ADD, "done"]))
+    assert result.messages[2].text == "3"
+
+
 async def test_a_missing_program_is_named():
     with pytest.raises(StrettoError, match='no program "no-such-server"'):
         await caller(MCPServer(["no-such-server"]))("go")
@@ -190,6 +202,11 @@ async def test_refused_credentials_are_reported_and_never_recorded(monkeypatch):
 def test_a_server_that_is_described_wrongly_is_refused_at_once(options):
     with pytest.raises(DefinitionError):
         MCPServer(**options)
+
+
+def test_servers_are_named_for_what_they_run():
+    servers = [MCPServer(["npx", "-y", "@a/memory"]), MCPServer(COMMAND), MCPServer(url="https://shop.example/s3cret")]
+    assert [tool.name for tool in Agent(tools=servers).tools] == ["memory", "tool_server", "shop_example"]
 
 
 def test_describing_a_server_imports_neither_the_sdk_nor_any_framework():

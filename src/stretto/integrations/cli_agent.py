@@ -54,7 +54,7 @@ class CLIAgent(Flow[Any, str]):
         return str
 
     @property
-    def writes_in(self) -> tuple[str, ...]:  # type: ignore[override]
+    def writes_in(self) -> tuple[str, ...]:
         return (self.cwd or ".",) if self.writes else ()
 
     async def execute(self, input: Any) -> str:

@@ -31,7 +31,7 @@ class PydanticAIAgent(Foreign[Out]):
     def harmless(self) -> bool:
         # An output that is not a type may be a function, which is a tool by another name.
         tools = any(getattr(toolset, "tools", True) for toolset in self.agent.toolsets)
-        native = self.agent.root_capability.get_native_tools()
+        native = any(getattr(t, "kind", "") != "tool_search" for t in self.agent.root_capability.get_native_tools())
         return not (tools or native or self.options) and self.output == self.agent.output_type
 
     async def work(self, task: Json, context: RunContext, meter: Meter) -> Any:

@@ -60,7 +60,8 @@ class Session:
         try:
             async with asyncio.timeout(self._timeout):
                 if not self._client.done():
-                    await asyncio.wait([self._client, self._task], return_when=asyncio.FIRST_COMPLETED)
+                    either: list[asyncio.Future[Any]] = [self._client, self._task]
+                    await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if not self._client.done():
                 raise self._failure(self._task.result())
             async with asyncio.timeout(self._timeout):

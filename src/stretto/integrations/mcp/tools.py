@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import asynccontextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, partial
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -36,6 +37,8 @@ from . import require_sdk
 
 if TYPE_CHECKING:
     from .session import Session
+
+_LAUNCHER = re.compile(r"python\d*|node|npx|bunx|uvx?|pipx|docker|run")
 
 
 class MCPFailed(StrettoError):
@@ -71,8 +74,6 @@ class MCPServer(Toolset):
     """Taken to be so of each tool that the server does not mark as read-only."""
 
     def __post_init__(self) -> None:
-        self._set(name=self.name or "mcp")
-        super().__post_init__()
         for name in ("command", "only", "ask_before"):
             given = getattr(self, name)
             words = isinstance(given, list | tuple) and all(isinstance(word, str) for word in given)
@@ -83,6 +84,8 @@ class MCPServer(Toolset):
             self._require(urlsplit(self.url).scheme in ("http", "https"), "url is not HTTP", "Begin it with https://.")
         stray = (self.env or self.cwd) if self.url else self.headers
         self._require(not stray, "env and cwd go with a command, and headers with a url", "Remove the other.")
+        self._set(name=self.name or urlsplit(self.url).hostname or _name_in(self.command))
+        super().__post_init__()
 
     async def execute(self, input: Any) -> Any:
         raise DefinitionError("an MCP server is not a step", fix="Put it in an agent's tools=, or use its open().")
@@ -120,6 +123,12 @@ class MCPServer(Toolset):
             for tool in listed
             if not self.only or tool["name"] in self.only
         ]
+
+
+def _name_in(command: Sequence[str]) -> str:
+    """The server's name from its command: "server-memory" for `npx -y @scope/server-memory`, not the launcher's."""
+    names = (PurePath(word).stem for word in command if not word.startswith("-"))
+    return next((name for name in names if not _LAUNCHER.fullmatch(name)), "mcp")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -178,7 +187,9 @@ class _Link:
             message = redact(printable(f"the MCP server {self.server.name} {problem}"))
             message += "; the call may or may not have taken effect" * acts
             context.frame.warn(message)  # the agent goes on, and only its model would know
-            fix = "Try the server by itself, or raise its timeout=."
+            fix = (
+                f"Check its {'url' if self.server.url else 'command'}, and try it by itself. A slow one needs timeout=."
+            )
             raise MCPFailed(message, fix=fix, partial=acts) from None
         finally:
             if session.broken and not session.busy:

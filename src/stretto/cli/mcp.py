@@ -1,0 +1,43 @@
+"""`stretto mcp`."""
+
+import asyncio
+import math
+import signal
+import sys
+from contextlib import redirect_stdout, suppress
+from typing import Annotated
+
+import typer
+
+from ..core.budget import Budget
+from . import options as o
+
+
+def mcp(
+    targets: Annotated[
+        list[str] | None, typer.Argument(metavar="[FILE[:NAME]]...", help="Flows of your own to offer by name.")
+    ] = None,
+    model: o.Model = None,
+    max_usd: o.MaxUsd = 1.0,
+    max_tokens: o.MaxTokens = 500_000,
+    max_calls: o.MaxCalls = 50,
+    timeout: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="The longest that a run goes on at once.")
+    ] = 600,
+    store: o.Store = o.DEFAULT_STORE,
+) -> None:
+    """Serve flows to a coding assistant over MCP, on stdin and stdout. The limits are for each run."""
+    from ..integrations.mcp import require_sdk
+
+    require_sdk()
+    from ..integrations.mcp.catalogue import Catalogue
+    from ..integrations.mcp.limits import Limits
+    from ..integrations.mcp.server import Tools, server
+
+    budget = Budget(usd=None if max_usd == math.inf else max_usd, tokens=max_tokens, calls=max_calls)
+    with redirect_stdout(sys.stderr):
+        catalogue = Catalogue(targets or ())
+    tools = Tools(catalogue, o.writable(store.expanduser().absolute()), model, Limits(budget, timeout))
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # an orderly stop, as for Ctrl-C
+    with suppress(KeyboardInterrupt):
+        asyncio.run(server(tools).run_stdio_async())

@@ -1,0 +1,89 @@
+"""What the assistant is told: one line of JSON, redacted and capped, since all of it lands in a model's context."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from pathlib import Path
+
+from mcp.types import CallToolResult, TextContent
+
+from ...core import Json, StrettoError, Usage, as_text
+from ...core.secrets import redact_data
+from ...core.store import RunInfo
+from ...core.text import clip
+from ...journal.steps import StepInfo
+
+MAX_OUTPUT = 12_000
+"""Characters of an output in one reply."""
+MAX_NOTE = 1_000
+MAX_LISTED = 10
+MAX_STEPS = 60
+
+_FIXES = {
+    "budget_exceeded": "resume_run goes on, up to this server's limits. Past those, only the person can, by hand.",
+    "definition_changed": "Start a new run.",
+}
+_UNPRICED = "The person can start the server with --max-usd inf, and rely on its limits on tokens and calls."
+
+
+def reply(content: dict[str, Json]) -> CallToolResult:
+    kept = {name: value for name, value in content.items() if value not in (None, [], {})}
+    text = json.dumps(redact_data(kept), ensure_ascii=False, separators=(",", ":"))
+    return CallToolResult(content=[TextContent(text=text.encode(errors="replace").decode())])
+
+
+def failure(error: StrettoError, about: dict[str, Json] | None = None) -> CallToolResult:
+    result = reply({**(about or {"status": "failed"}), "error": error_json(error.to_json())})
+    result.is_error = True
+    return result
+
+
+def error_json(error: Json) -> Json:
+    if not error:
+        return None
+    fix = _UNPRICED if error["message"].endswith("has no known price") else _FIXES.get(error["code"], error["fix"])
+    return {"code": error["code"], "path": note(error["path"]), "cause": note(error["message"]), "fix": note(fix)}
+
+
+def note(value: Json) -> str:
+    return clip(as_text(redact_data(value)), MAX_NOTE)  # redacted first, so that no secret is cut in half and missed
+
+
+def cost(usage: Usage) -> Json:
+    usd = None if usage.usd is None else round(usage.usd, 6)
+    return {"usd": usd, "tokens": usage.total_tokens, "calls": usage.calls} | (
+        {"estimated": True} if usage.estimated else {}
+    )
+
+
+def output(value: Json, name: str = "output", offset: int = 0) -> dict[str, Json]:
+    """A value whole if it is small, and otherwise one page of its text."""
+    value = redact_data(value)
+    text, end = as_text(value), offset + MAX_OUTPUT
+    if not offset and len(text) <= end:
+        return {name: value}
+    more = f"{len(text) - end:,} more characters: inspect_run with offset={end}" if len(text) > end else None
+    return {name: text[offset:end], "more": more}
+
+
+def standing(info: RunInfo, store: Path) -> dict[str, Json]:
+    """How a run stands, and what it waits for."""
+    pending = [
+        {"id": question.id, "question": note(question.text), "about": question.value and note(question.value)}
+        for question in info.pending[:MAX_LISTED]
+    ]
+    about = {"run_id": info.id, "status": info.status, "verified": info.verified, "cost": cost(info.usage)}
+    if not pending:
+        return about
+    command = f"stretto resume {shlex.quote(info.id)} --store {shlex.quote(str(store))}"
+    waiting = f"Only the person may answer. Tell them to run `{command}` in a terminal; do not run it yourself."
+    return about | {"pending": pending, "next": waiting}
+
+
+def outline(root: StepInfo) -> list[str]:
+    """A line for each call, or for the outermost ones if there are many."""
+    steps = list(root.walk())
+    shown = set(sorted(steps, key=lambda step: step.path.count("/"))[:MAX_STEPS])
+    lines = [note(f"{step.path}: {step.status}, {step.usage.total_tokens} tokens") for step in steps if step in shown]
+    return lines + [f"and {len(steps) - len(shown)} more"] * (len(steps) > len(shown))

@@ -1,0 +1,36 @@
+// Drives `stretto mcp` with the official TypeScript client, and prints what it saw.
+const [folder, mode, launch] = process.argv.slice(2);
+const load = require("node:module").createRequire(`${folder}/`);
+const { Client } = load("@modelcontextprotocol/client");
+const { StdioClientTransport } = load("@modelcontextprotocol/client/stdio");
+
+async function main() {
+  const seen = { progress: 0, asked: [] };
+  const client = new Client(
+    { name: "test", version: "1" },
+    { capabilities: { elicitation: { form: {} } }, versionNegotiation: { mode } },
+  );
+  client.setRequestHandler("elicitation/create", ({ params }) => {
+    seen.asked.push(params.message);
+    return { action: "accept", content: { approve: true } };
+  });
+  await client.connect(new StdioClientTransport(JSON.parse(launch)));
+  const call = async (name, args, options) =>
+    JSON.parse((await client.callTool({ name, arguments: args }, options)).content[0].text);
+
+  seen.version = client.getNegotiatedProtocolVersion();
+  seen.run = (await call("run_flow", { flow: "twice", input: "go" }, { onprogress: () => seen.progress++ })).output;
+  seen.refusal = (await call("run_flow", { flow: "twice", input: "go", max_calls: 1 })).error.code;
+  seen.approved = (await call("run_flow", { flow: "publish", input: "go" })).output;
+
+  const stop = new AbortController();
+  const onprogress = ({ message }) => message.endsWith("writer started") && stop.abort();
+  await call("run_flow", { flow: "writer", input: "hang" }, { signal: stop.signal, onprogress }).catch(() => {});
+  do seen.cancelled = (await call("inspect_run", {})).runs[0].status;
+  while (seen.cancelled === "running");
+
+  await client.close();
+  console.log(JSON.stringify(seen));
+}
+
+main();
