@@ -12,15 +12,33 @@ from typing import Annotated
 import typer
 
 COMMANDS = {
+    "init": "Write a small flow to start from.",
+    "check": "Find mistakes in a flow, without calling a model.",
+    "graph": "Draw a flow, in Mermaid.",
+    "agents": "List the agents that can be used by name.",
+    "trust": "Let a file use the code and commands that it names.",
     "run": "Run a flow.",
     "resume": "Continue a run, and answer its questions.",
+    "batch": "Run a flow on every row of a file, under one budget.",
+    "compare": "Score several flows on the same cases.",
+    "review": "Review a change.",
+    "runs": "List, prune or delete stored runs.",
+    "show": "Show a run's steps, or one step in full.",
+    "diff": "Show the steps that differ between two runs.",
+    "fork": "Copy a run, to do one of its steps differently.",
+    "export": "Write a run to one file, with secrets redacted.",
+    "replay": "Run a flow offline against an exported run.",
+    "report": "Add up success, cost, tokens and time over many runs.",
+    "trace": "Print a run's trace as JSON Lines.",
+    "ui": "Look at runs in your browser, and answer their questions.",
+    "mcp": "Serve flows to a coding assistant over MCP.",
 }
 EPILOG = "Exit status: 0 done, 1 failed, 2 bad usage or definition, 3 paused, 4 done but not verified."
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and end with `SystemExit`."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     completing = os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")

@@ -6,10 +6,11 @@ import asyncio
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Unpack
 
+from .. import observe
 from ..core.errors import AnswerRefused, BudgetExceeded, RunCancelled, StrettoError
 from ..core.flow import AnyFlow, Options
 from ..core.result import Result
@@ -18,7 +19,7 @@ from ..core.values import Json
 from ..journal.handle import Handle
 from ..journal.running import new_run_id
 from ..journal.runtime import shown
-from .errors import DONE, PAUSED, UNVERIFIED, explain, status_of
+from .errors import explain, status_of_run
 from .flows import interactive
 from .options import writable
 from .output import command, one_line, out, out_json, readable, say, seconds, spending
@@ -31,6 +32,10 @@ Present = Callable[[Any], None]
 def print_answer(result: Result[Any]) -> None:
     if (answer := shown(result)) is not None:
         out(readable(answer).removesuffix("\n"))
+
+
+def tracing(file: Path | None, content: bool) -> AbstractContextManager[object]:
+    return observe.trace_to(file.resolve(), content=content) if file else nullcontext()
 
 
 def drive(
@@ -54,29 +59,33 @@ def drive(
     options["store"] = store
     with Interruption() as interruption:
         ended = asyncio.run(_attempts(flow, input, run_id, options, interruption, quiet=quiet, asks=asks))
-    info = store.info(run_id)
     error = ended if isinstance(ended, StrettoError) else None
-    result = getattr(error, "result", None) if error else ended
-    assert isinstance(result, Result | None)
-    if info is None or (result is None and not isinstance(error, RunCancelled)):
-        assert error
+    if (info := store.info(run_id)) and isinstance(error, RunCancelled):
+        error.result = _cancelled(info)
+    if error and not hasattr(error, "result"):
         raise error
+    assert info
+    result = ended.result if isinstance(ended, StrettoError) else ended
 
     if as_json:
-        out_json(result_json(info, result, error))
-    elif result and result.ok:
+        out_json(result_json(result, error))
+    elif result.ok:
         present(result)
-    if error and not isinstance(error, RunCancelled):
+    if error and result.status != "cancelled":
         explain(error)
-    if not (quiet and info.status == "completed" and info.verified is not False):
-        say(f"{_verdict(info)} {seconds(time.monotonic() - began)}: {spending(info.usage)}. Run {run_id}")
-    if info.pending:
-        say(how_to_answer(info.pending, run_id, store.path))
-    elif info.status != "completed":
+    if not (quiet and result.ok and result.verified is not False):
+        say(f"{_verdict(result)} {seconds(time.monotonic() - began)}: {spending(result.usage)}. Run {run_id}")
+    if result.pending:
+        say(how_to_answer(result.pending, run_id, store.path))
+    elif not result.ok:
         say(f"To continue:\n  {command('resume', run_id, *_more_budget(info, error), store=store.path)}")
-    if isinstance(error, RunCancelled):
-        return interruption.status
-    return status_of(error) if error else PAUSED if info.pending else UNVERIFIED if info.verified is False else DONE
+    return interruption.status if result.status == "cancelled" else status_of_run(result, error)
+
+
+def _cancelled(info: RunInfo) -> Result[Any]:
+    result = Result[Any]()
+    result.run_id, result.status, result.usage = info.id, "cancelled", info.usage
+    return result
 
 
 async def _attempts(
@@ -145,25 +154,25 @@ class Interruption:
         yield
 
 
-def result_json(info: RunInfo, result: Result[Any] | None, error: StrettoError | None) -> dict[str, Json]:
+def result_json(result: Result[Any], error: StrettoError | None) -> dict[str, Json]:
     return {
-        "run_id": info.id,
-        "status": info.status,
-        "output": result and shown(result),
-        "best": result and (None if result.ok else shown(Result(result.best))),
-        "verified": info.verified,
-        "usage": info.usage.to_json(),
-        "duration": result and result.duration,
-        "pending": [vars(question) for question in info.pending],
-        "warnings": list(result.warnings) if result else [],
+        "run_id": result.run_id,
+        "status": result.status,
+        "output": shown(result),
+        "best": None if result.ok else shown(Result(result.best)),
+        "verified": result.verified,
+        "usage": result.usage.to_json(),
+        "duration": result.duration,
+        "pending": [vars(question) for question in result.pending],
+        "warnings": list(result.warnings),
         "error": error and error.to_json(),
     }
 
 
-def _verdict(info: RunInfo) -> str:
-    if info.status == "completed":
-        return {True: "Done and verified in", False: "Done, but NOT verified, in", None: "Done in"}[info.verified]
-    return f"{'Stopped' if info.status == 'cancelled' else info.status.capitalize()} after"
+def _verdict(result: Result[Any]) -> str:
+    if result.ok:
+        return {True: "Done and verified in", False: "Done, but NOT verified, in", None: "Done in"}[result.verified]
+    return f"{'Stopped' if result.status == 'cancelled' else result.status.capitalize()} after"
 
 
 def _more_budget(info: RunInfo, error: StrettoError | None) -> list[str]:

@@ -6,6 +6,7 @@ import os
 import sysconfig
 import traceback
 from pathlib import Path
+from typing import Any
 
 from ..core.errors import (
     AnswerRefused,
@@ -15,6 +16,7 @@ from ..core.errors import (
     RunNotFound,
     StrettoError,
 )
+from ..core.result import Result
 from .output import out_json, say
 
 DONE, FAILED, USAGE, PAUSED, UNVERIFIED = range(5)
@@ -46,6 +48,12 @@ def status_of(error: StrettoError) -> int:
         return USAGE
     refused_input = isinstance(error, BadInput) and "/" not in error.path
     return USAGE if refused_input or type(error) is RunError else FAILED
+
+
+def status_of_run(result: Result[Any], error: StrettoError | None) -> int:
+    if error:
+        return status_of(error)
+    return PAUSED if result.pending else UNVERIFIED if result.verified is False else DONE
 
 
 def explain(error: StrettoError) -> None:

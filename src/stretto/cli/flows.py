@@ -36,25 +36,48 @@ def _ask_to_trust(need: definitions.Need) -> bool:
     return typer.confirm("Trust it, from now on?", err=True) and bool(definitions.trust(need))
 
 
+def unrun(needs: list[definitions.Need]) -> definitions.Trusted:
+    """Trust for a flow that is only looked at: all but Python code, which loading would run. `needs` gets the rest."""
+
+    def note(need: definitions.Need) -> bool:
+        needs.append(need)
+        return need.kind != "python"
+
+    return note
+
+
 def origin(target: str) -> dict[str, Json]:
     """The metadata from which `resume` finds a run's flow, and the folder that its tools work in."""
     file, name = definitions.split_target(target)
-    return {"target": f"{file.resolve()}:{name}" if file else name, "cwd": os.getcwd()}  # noqa: PTH109
+    return {"target": f"{file.expanduser().resolve()}:{name}" if file else name, "cwd": os.getcwd()}  # noqa: PTH109
+
+
+def short_name(target: str) -> str:
+    """A name for a flow that stays the same wherever its file is."""
+    file, name = definitions.split_target(target)
+    return f"{file.stem}:{name}" if file else name
 
 
 def flow_of(info: RunInfo, target: str | None = None, *, headless: bool = False) -> AnyFlow:
     """The flow of a stored run, or `target` in its place. This moves to the folder that the run began in."""
     metadata = {**info.metadata, **({"target": origin(target)["target"]} if target else {})}
-    if "target" not in metadata:
-        message = f"run {info.id} does not say which file its flow is in"
-        raise UsageError(message, fix="Name it with --flow FILE:NAME.")
     with suppress(KeyError, OSError):  # the run may have come from another machine
         os.chdir(metadata["cwd"])
-    return dressed(load_flow(metadata["target"], headless=headless), metadata)
+    if "target" in metadata:
+        return dressed(load_flow(metadata["target"], headless=headless), metadata)
+    if "mcp" in metadata:
+        from ..integrations.mcp.catalogue import rebuilt
+
+        return rebuilt(metadata["mcp"])
+    raise UsageError(f"run {info.id} does not say which file its flow is in", fix="Name it with --flow FILE:NAME.")
 
 
 def dressed(flow: AnyFlow, metadata: Mapping[str, Json]) -> AnyFlow:
     """The flow with what the options of `run` put around it."""
+    if metadata.get("allow") or metadata.get("sandbox"):
+        from ..workspace.place import Workspace
+
+        flow = Workspace(flow, allow=metadata.get("allow"), sandbox=metadata.get("sandbox"))
     if confirm := metadata.get("confirm"):
         flow = Confirmed(flow, confirm, name="confirm")
     return flow

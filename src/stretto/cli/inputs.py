@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -53,6 +54,12 @@ def parse_json(text: str, what: str) -> Json:
         raise UsageError(f"{what} is not valid JSON ({error})", fix=fix) from None
 
 
+def json_or_text(text: str) -> Json:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return text
+
+
 def pairs(given: Sequence[str], option: str, key: str) -> dict[str, str]:
     found: dict[str, str] = {}
     for pair in given:
@@ -85,13 +92,17 @@ def content_of(path: Path) -> str | File:
     """An image or PDF as an attachment, and any other file as text."""
     try:
         if path.suffix.lower() not in ATTACHMENTS:
-            with path.open(encoding="utf-8-sig") as stream:
-                return _read(stream, str(path))
+            return read_text(path)
         if path.stat().st_size > MOST_CHARACTERS:
-            raise _too_large(str(path))
+            raise too_large(str(path))
         return File.from_path(path)
     except OSError as error:
         raise UsageError(f"cannot read {path} ({error.strerror})", fix="Name a file that you can read.") from None
+
+
+def read_text(path: Path) -> str:
+    with path.open(encoding="utf-8-sig") as stream:
+        return _read(stream, str(path))
 
 
 def _read(stream: TextIO, name: str) -> str:
@@ -102,7 +113,7 @@ def _read(stream: TextIO, name: str) -> str:
     if "\0" in text:
         raise not_text(name)
     if len(text) > MOST_CHARACTERS:
-        raise _too_large(name)
+        raise too_large(name)
     return text
 
 
@@ -110,5 +121,5 @@ def not_text(name: str) -> UsageError:
     return UsageError(f"{name} is not UTF-8 text", fix="Save it again with the encoding UTF-8.")
 
 
-def _too_large(name: str) -> UsageError:
+def too_large(name: str) -> UsageError:
     return UsageError(f"{name} is over {MOST_CHARACTERS // 10**6} MB", fix="Split it, and use `stretto batch`.")

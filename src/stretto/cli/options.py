@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from ..core.budget import Budget
-from ..core.errors import StrettoError
+from ..core.errors import DefinitionError, StrettoError
 from ..journal.sqlite import SQLiteStore
 
 DEFAULT_STORE = Path(".stretto", "runs.db")
 
 
-def _run_ids(context: typer.Context, incomplete: str) -> list[str]:
+def complete_run_id(context: typer.Context, incomplete: str) -> list[str]:
     with suppress(StrettoError):
         runs = SQLiteStore(context.params.get("store") or DEFAULT_STORE).runs(limit=200)
         return [info.id for info in runs if info.id.startswith(incomplete)]
@@ -29,7 +29,7 @@ Target = Annotated[
 OtherTarget = Annotated[
     str | None, typer.Option("--flow", metavar="FILE[:NAME]", help="The run's flow, if it is not where it was.")
 ]
-RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.", autocompletion=_run_ids)]
+RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.", autocompletion=complete_run_id)]
 NewRunId = Annotated[
     str | None, typer.Option("--run-id", metavar="ID", help="Name the run. If it exists, it is continued.")
 ]
@@ -41,6 +41,19 @@ Model = Annotated[
 MaxUsd = Annotated[float | None, typer.Option("--max-usd", min=0, metavar="DOLLARS", help="The most to spend.")]
 MaxTokens = Annotated[int | None, typer.Option("--max-tokens", min=0, metavar="N", help="The most tokens to use.")]
 MaxCalls = Annotated[int | None, typer.Option("--max-calls", min=0, metavar="N", help="The most model calls to make.")]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column", "-c", metavar="NAME", help="The column with the input. Repeat it to pass several by name."
+    ),
+]
+Delimiter = Annotated[
+    Literal[",", ";", "|", "tab"] | None, typer.Option("--delimiter", help="What separates a CSV file's cells.")
+]
+Concurrency = Annotated[int, typer.Option("--concurrency", "-j", min=1, metavar="N", help="How many to run at once.")]
+Trace = Annotated[Path | None, typer.Option("--trace", metavar="FILE", help="Append spans to this JSON Lines file.")]
+TraceContent = Annotated[bool, typer.Option("--trace-content/--no-trace-content", help="Put prompts in the trace.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 Headless = Annotated[bool, typer.Option("--headless", help="Pause at a question instead of asking it here.")]
@@ -55,10 +68,16 @@ def budget_of(
     return Budget(**limits) if limits else None
 
 
+def unused(file: Path, force: bool) -> Path:
+    if file.exists() and not force:
+        raise DefinitionError(f"{file} exists already", fix="Choose another name, or replace it with --force.")
+    return file
+
+
 def writable(store: Path) -> SQLiteStore:
     """The store, ready for a run. Its default folder ignores itself in git, since a journal holds prompts."""
     folder = store.expanduser().parent
     if folder.name == DEFAULT_STORE.parent.name and not (ignore := folder / ".gitignore").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        ignore.write_text("*\n", "utf-8")
+        ignore.write_text("*\n!agents/\n!agents/**\n", "utf-8")
     return SQLiteStore(store)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass, field
 from itertools import islice
 
 from rich.console import Console, Group
 from rich.live import Live
+from rich.progress import BarColumn, MofNCompleteColumn, Progress as Bar, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
 from ..core.events import Asked, Delta, Emitted, Event, Finished, Started, Warned
@@ -21,12 +22,45 @@ SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 BREADTHS = (12, 6, 3, 1)
 """How many children of a step to show. The first with which the tree fits the screen is used."""
 
+Advance = Callable[[object], None]
+"""Counts one more as done. Its argument is shown beside the count."""
+
 
 def progress(*, quiet: bool) -> Progress:
     if quiet:
         return Progress()
+    return Tree(console) if (console := _screen()) else Lines()
+
+
+def _screen() -> Console | None:
     console = Console(stderr=True)
-    return Tree(console) if sys.stderr.isatty() and console.is_interactive else Lines()
+    return console if sys.stderr.isatty() and console.is_interactive else None
+
+
+@contextmanager
+def bar(total: int, noun: str, *, quiet: bool) -> Iterator[Advance]:
+    """Progress through many things: a bar on a terminal, and a line every few seconds elsewhere."""
+    console, done, said = None if quiet else _screen(), 0, time.monotonic()
+    columns = (
+        BarColumn(20),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.fields[note]}", markup=False),
+    )
+    shown = Bar(*columns, console=console, transient=True, disable=not console, refresh_per_second=4)
+    task = shown.add_task("", total=total, note="")
+
+    def advance(note: object) -> None:
+        nonlocal done, said
+        done += 1
+        if console:
+            shown.update(task, completed=done, note=note)
+        elif not quiet and time.monotonic() - said > 5:
+            said = time.monotonic()
+            say(f"{done:,} of {count(total, noun)}  {note}")
+
+    with redirect_stdout(sys.stderr), shown if console else nullcontext():
+        yield advance
 
 
 class Progress:

@@ -8,7 +8,7 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from ..core.callbacks import in_thread
 from ..core.errors import StrettoError
 from ..core.questions import Answer, Question
 from ..core.text import printable, visible
-from .inputs import text_of
+from .inputs import json_or_text, text_of
 from .output import command, count, json_text, one_line, quoted, readable, say
 
 MOST_LISTED = 10
@@ -39,9 +39,7 @@ def value_for(question: Question | None, typed: str) -> Any:
         return text
     if question and question.kind == "approval" and isinstance(question.value, str):
         return text
-    with suppress(ValueError):
-        return json.loads(text)
-    return text
+    return json_or_text(text)
 
 
 def describe(question: Question) -> str:

@@ -7,8 +7,10 @@ import typer
 
 from ..core.questions import Answer
 from ..journal.runs import Runs
+from ..journal.sqlite import SQLiteStore
 from . import options as o
-from .driving import drive
+from .bulk import Account
+from .driving import drive, tracing
 from .errors import UsageError
 from .flows import flow_of, origin
 from .inputs import pairs
@@ -37,6 +39,8 @@ def resume(
     allow_changes: Annotated[bool, typer.Option("--allow-changes", help="Go on although the flow changed.")] = False,
     target: o.OtherTarget = None,
     store: o.Store = o.DEFAULT_STORE,
+    trace: o.Trace = None,
+    trace_content: o.TraceContent = True,
     headless: o.Headless = False,
     quiet: o.Quiet = False,
     as_json: o.AsJson = False,
@@ -51,19 +55,22 @@ def resume(
         answers.append((id, Answer(True, value_for(pending.get(id), typed), by, reason)))
     if twice := [id for id, times in Counter(id for id, _ in answers).items() if times > 1]:
         raise UsageError(f"question {twice[0]} has two answers", fix="Give it one.")
-    moved = {"target": origin(target)["target"]} if target else None
-    status = drive(
-        flow_of(info, target, headless=headless),
-        path=store,
-        run_id=run_id,
-        model=model,
-        budget=o.budget_of(max_usd, max_tokens, max_calls, info.budget),
-        metadata=moved,
-        answers=dict(answers),
-        retry_failed=retry_failed,
-        allow_changes=allow_changes,
-        as_json=as_json,
-        quiet=quiet,
-        headless=headless,
-    )
+    moved = {"target": origin(target)["target"]} if target else {}
+    limits = max_usd, max_tokens, max_calls
+    account = Account(SQLiteStore(store), info.metadata["batch"], limits) if "batch" in info.metadata else None
+    with tracing(trace, trace_content):
+        status = drive(
+            flow_of(info, target, headless=headless),
+            path=store,
+            run_id=run_id,
+            model=model,
+            budget=account or o.budget_of(*limits, info.budget),
+            metadata=moved | (account.metadata if account else {}),
+            answers=dict(answers),
+            retry_failed=retry_failed,
+            allow_changes=allow_changes,
+            as_json=as_json,
+            quiet=quiet,
+            headless=headless,
+        )
     raise typer.Exit(status)

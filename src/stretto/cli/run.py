@@ -6,7 +6,7 @@ import typer
 
 from ..journal.sqlite import SQLiteStore
 from . import options as o
-from .driving import drive
+from .driving import drive, tracing
 from .flows import Moment, dressed, load_flow, origin
 from .inputs import input_of
 
@@ -25,28 +25,35 @@ def run(
     max_tokens: o.MaxTokens = None,
     max_calls: o.MaxCalls = None,
     confirm: Annotated[Moment | None, typer.Option(help="Ask before the start, the answer, or both.")] = None,
+    allow: Annotated[
+        list[str] | None, typer.Option(metavar="COMMAND", help='Needs no approval in the shell tool, such as "pytest".')
+    ] = None,
+    sandbox: Annotated[bool, typer.Option("--sandbox", help="Run the shell tool in bubblewrap.")] = False,
     run_id: o.NewRunId = None,
     label: Annotated[str | None, typer.Option(metavar="TEXT", help="A word to find and group runs by.")] = None,
     store: o.Store = o.DEFAULT_STORE,
+    trace: o.Trace = None,
+    trace_content: o.TraceContent = True,
     headless: o.Headless = False,
     quiet: o.Quiet = False,
     as_json: o.AsJson = False,
 ) -> None:
     """Run a flow. The answer goes to stdout, and progress to stderr."""
     earlier = SQLiteStore(store).info(run_id) if run_id else None
-    chosen = {name: value for name, value in {"confirm": confirm, "label": label}.items() if value}
-    metadata = {**(earlier.metadata if earlier else {}), **origin(target), **chosen}
+    chosen = {"confirm": confirm, "allow": allow, "sandbox": sandbox, "label": label}
+    metadata = {**(earlier.metadata if earlier else {}), **origin(target), **{k: v for k, v in chosen.items() if v}}
     flow = dressed(load_flow(target, headless=headless), metadata)
-    status = drive(
-        flow,
-        input_of(flow, input, is_json=is_json, named=named or ()),
-        path=store,
-        run_id=run_id,
-        model=model,
-        budget=o.budget_of(max_usd, max_tokens, max_calls, earlier.budget if earlier else None),
-        metadata=metadata,
-        as_json=as_json,
-        quiet=quiet,
-        headless=headless,
-    )
+    with tracing(trace, trace_content):
+        status = drive(
+            flow,
+            input_of(flow, input, is_json=is_json, named=named or ()),
+            path=store,
+            run_id=run_id,
+            model=model,
+            budget=o.budget_of(max_usd, max_tokens, max_calls, earlier.budget if earlier else None),
+            metadata=metadata,
+            as_json=as_json,
+            quiet=quiet,
+            headless=headless,
+        )
     raise typer.Exit(status)

@@ -1,0 +1,41 @@
+"""`stretto replay`."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..core.errors import StrettoError
+from ..journal.offline import read_export, replay_sync
+from . import options as o
+from .driving import print_answer, result_json
+from .errors import explain, status_of_run
+from .flows import dressed, load_flow
+from .output import out_json, say
+
+
+def replay(
+    target: o.Target,
+    file: Annotated[Path, typer.Argument(metavar="EXPORT", help="A file from `stretto export`.")],
+    as_json: o.AsJson = False,
+) -> None:
+    """Run a flow against an exported run, with no model, tool or person. It fails if it asks for anything else."""
+    info, _ = read_export(file)
+    flow, error = dressed(load_flow(target), info.metadata), None
+    try:
+        with redirect_stdout(sys.stderr):
+            result = replay_sync(flow, file)
+    except StrettoError as raised:
+        if not hasattr(raised, "result"):
+            raise
+        result, error = raised.result, raised
+    if as_json:
+        out_json(result_json(result, error))
+    elif result.ok:
+        print_answer(result)
+    if error:
+        explain(error)
+    say(f"Replayed run {info.id}: {result.status}. Nothing was spent.")
+    raise typer.Exit(status_of_run(result, error))

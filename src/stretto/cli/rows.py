@@ -1,0 +1,174 @@
+"""The rows that `batch` and `compare` work through, read one at a time from a file or a folder."""
+
+from __future__ import annotations
+
+import csv
+import os
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import suggest
+from ..core.flow import AnyFlow
+from ..core.values import Json
+from .errors import UsageError
+from .inputs import MOST_CHARACTERS, content_of, fitted, not_text, parse_json, read_text, too_large
+
+DELIMITERS = ",;\t|"
+SAMPLE_LINES = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    place: str
+    """Where it is, as "FILE:LINE"."""
+    cells: dict[str, Json]
+    file: Path | None = None
+    """For a row that stands for a file of a folder."""
+
+    def column(self, name: str) -> str | None:
+        """The column of that name, whatever its letter case."""
+        if name in self.cells:
+            return name
+        return next((known for known in self.cells if known.casefold() == name.casefold()), None)
+
+    def require(self, name: str) -> str:
+        if (found := self.column(name)) is None:
+            raise UsageError(f'there is no column "{name}"', path=self.place, fix=suggest(name, self.cells))
+        return found
+
+    def input_for(self, flow: AnyFlow, columns: Sequence[str], without: Collection[str | None] = ()) -> Any:
+        """One column's value, or several by name. By default, the column "input", or else all of them."""
+        if self.file:
+            content = content_of(self.file)
+            return fitted(flow, content) if isinstance(content, str) else content
+        if columns:
+            chosen = {name: self.cells[self.require(name)] for name in columns}
+        elif (name := self.column("input")) and name not in without:
+            chosen = {name: self.cells[name]}
+        else:
+            chosen = {name: cell for name, cell in self.cells.items() if name not in without}
+        if len(chosen) != 1:
+            return chosen
+        [cell] = chosen.values()
+        value = fitted(flow, cell) if isinstance(cell, str) else cell
+        return chosen if not takes(flow, value) and takes(flow, chosen) else value
+
+
+def takes(flow: AnyFlow, input: Any) -> bool:
+    try:
+        flow.input_codec.coerce(input)
+    except ValueError:
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class Source:
+    """Iterating it reads it afresh, so that it can be checked from end to end before anything is spent."""
+
+    path: Path
+    delimiter: str | None = None
+    ignoring: Collection[Path] = ()
+    """Files in a folder that are not among its rows."""
+
+    def __iter__(self) -> Iterator[Row]:
+        if self.path.is_dir():
+            return self._files()
+        if not self.path.is_file():
+            raise UsageError(f"there is no file or folder {self.path}", fix="Check the path. A pipe will not do.")
+        match self.path.suffix.lower():
+            case ".csv" | ".tsv":
+                return self._table()
+            case ".jsonl" | ".ndjson":
+                places = ((f"{self.path}:{n}", line) for n, line in enumerate(self._lines(), 1) if line.strip())
+                return (_json_row(place, parse_json(line, place)) for place, line in places)
+            case ".json":
+                return self._array()
+        fix = 'Name a .csv, .tsv, .jsonl or .json file, or a folder. From a spreadsheet, save as "CSV UTF-8".'
+        raise UsageError(f"cannot tell from its name what {self.path} holds", fix=fix)
+
+    def _files(self) -> Iterator[Row]:
+        root = self.path.resolve()
+        for folder, folders, names in os.walk(root):
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            for file in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
+                if file.is_file() and file not in self.ignoring:
+                    name = file.relative_to(root).as_posix()
+                    yield Row(name, {"file": name}, file)
+
+    def _array(self) -> Iterator[Row]:
+        items = parse_json(read_text(self.path), str(self.path))
+        if not isinstance(items, list):
+            raise UsageError(f"{self.path} holds no list", fix="Put the rows in a list, or use JSON Lines.")
+        return (_json_row(f"{self.path}, item {number}", item) for number, item in enumerate(items, 1))
+
+    def _lines(self) -> Iterator[str]:
+        with self.path.open(encoding="utf-8-sig") as stream:
+            try:
+                for line in iter(partial(stream.readline, MOST_CHARACTERS + 1), ""):
+                    if "\0" in line:
+                        raise not_text(str(self.path))
+                    if len(line) > MOST_CHARACTERS:
+                        raise too_large(f"a line of {self.path}")
+                    yield line
+            except UnicodeDecodeError:
+                raise not_text(str(self.path)) from None
+
+    def _table(self) -> Iterator[Row]:
+        records = self._records()
+        top, header = next(records, ("", []))
+        names = [name.strip() for name in header]
+        if twice := [name for name, times in Counter(filter(None, names)).items() if times > 1]:
+            raise UsageError(f'two columns are named "{twice[0]}"', path=top, fix="Rename one.")
+        for place, cells in records:
+            # Only the first column may lack a name: it is the index that a data frame writes.
+            unnamed = (n for n, cell in enumerate(cells) if n and cell.strip() and (n >= len(names) or not names[n]))
+            if number := next(unnamed, None):
+                message = f"cell {number + 1} has no column name in the first row ({top})"
+                fix = (
+                    "Delete any title above the column names, quote cells that hold the separator, or give --delimiter."
+                )
+                raise UsageError(message, path=place, fix=fix)
+            padded = zip(names, chain(cells, [""] * len(names)), strict=False)
+            yield Row(place, {name: cell for name, cell in padded if name})
+
+    def _records(self) -> Iterator[tuple[str, list[str]]]:
+        csv.field_size_limit(MOST_CHARACTERS)
+        lines = self._lines()
+        sample, delimiter = list(islice(lines, SAMPLE_LINES)), "\t" if self.delimiter == "tab" else self.delimiter
+        if sample and len(hint := sample[0].rstrip("\n").strip('"')) == 5 and hint.lower().startswith("sep="):
+            sample[0], delimiter = "\n", delimiter or hint[4]  # Excel's way to name the separator
+        delimiter = delimiter or ("\t" if self.path.suffix.lower() == ".tsv" else _delimiter(sample))
+        reader = csv.reader(chain(sample, lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+        start = 1
+        try:
+            for cells in reader:
+                if any(map(str.strip, cells)):
+                    yield f"{self.path}:{start}", cells
+                start = reader.line_num + 1
+        except csv.Error as error:
+            fix = 'Close every quoted cell, and write a quote inside one as "".'
+            raise UsageError(f"this row is not valid CSV ({error})", path=f"{self.path}:{start}", fix=fix) from None
+
+
+def _delimiter(sample: Sequence[str]) -> str:
+    """The separator that splits the most rows as it splits the first, or failing that, nearly all rows alike."""
+
+    def evidence(delimiter: str) -> tuple[int, int]:
+        rows = csv.reader(sample, delimiter=delimiter, skipinitialspace=True)
+        widths = [len(cells) for cells in rows if any(map(str.strip, cells))] or [1]
+        if widths[0] > 1:
+            return widths.count(widths[0]), widths[0]
+        usual, times = Counter(widths).most_common(1)[0]  # under a title, which reading the rows then reports
+        return (times, usual) if usual > 1 and times >= max(len(widths) - 3, 2) else (0, 0)
+
+    return max(DELIMITERS, key=evidence)
+
+
+def _json_row(place: str, value: Json) -> Row:
+    return Row(place, value if isinstance(value, dict) else {"input": value})

@@ -1,0 +1,94 @@
+"""`stretto runs`: list, prune and delete stored runs."""
+
+import os
+import re
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..core.store import RunInfo, RunStatus
+from ..journal.runs import Runs
+from . import options as o
+from .errors import UsageError
+from .output import count, dollars, one_line, out, out_json, say, table
+
+UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+runs = typer.Typer(help="List, prune or delete stored runs. On its own, it lists them.")
+
+
+@runs.callback(invoke_without_command=True)
+@runs.command("list")
+def list_runs(
+    context: typer.Context,
+    status: Annotated[RunStatus | None, typer.Option(help="Only runs with this status.")] = None,
+    label: Annotated[str | None, typer.Option(metavar="TEXT", help="Only runs with this label.")] = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=0, metavar="N", help="How many; 0 for all.")] = 20,
+    store: o.Store = o.DEFAULT_STORE,
+    as_json: o.AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    if name := context.invoked_subcommand:
+        if status or label or as_json or store != Path(os.environ.get("STRETTO_STORE") or o.DEFAULT_STORE):
+            raise UsageError(f"an option comes before {name}", fix=f"Put it after: stretto runs {name} OPTIONS.")
+        return
+    metadata = {"label": label} if label else None
+    found = Runs(store).list(status=status, metadata=metadata, limit=limit + 1 if limit else None)
+    listed = found[: limit or None]
+    if as_json:
+        out_json([info.to_json() for info in listed])
+    elif listed:
+        out(table([("ID", "STATUS", "STARTED", "TOKENS", "COST", "FLOW"), *map(_row, listed)], right=(3, 4)))
+    else:
+        say(f"There are no {'such ' * bool(status or label)}runs in {store}.")
+    if len(found) > len(listed):
+        say(f"These are the newest {limit:,}. --limit 0 lists all.")
+
+
+def _row(info: RunInfo) -> tuple[str, ...]:
+    status = "not verified" if info.status == "completed" and info.verified is False else info.status
+    started = time.strftime("%Y-%m-%d %H:%M", time.localtime(info.created))
+    flow = re.split(r"[\\/]", str(info.metadata.get("target", info.flow)))[-1]
+    flow += f" ({info.metadata['label']})" if "label" in info.metadata else ""
+    return info.id, status, started, f"{info.usage.total_tokens:,}", dollars(info.usage.usd), one_line(flow, 60)
+
+
+@runs.command()
+def prune(
+    older_than: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Only runs untouched for this long, such as 12h or 30d.")
+    ] = None,
+    keep: Annotated[int | None, typer.Option(min=0, metavar="N", help="Spare this many of the newest.")] = None,
+    status: Annotated[RunStatus, typer.Option(help="Only runs with this status.")] = "completed",
+    store: o.Store = o.DEFAULT_STORE,
+    as_json: o.AsJson = False,
+) -> None:
+    """Delete old runs. A run in progress is never deleted."""
+    if older_than is None and keep is None:
+        raise UsageError("prune needs to know which runs are old", fix="Give --older-than 30d, or --keep 100.")
+    if not (age := re.fullmatch(rf"(\d+(?:\.\d+)?) ?([{''.join(UNITS)}])", "0s" if older_than is None else older_than)):
+        raise UsageError(f'"{older_than}" is not an age', fix="Write a number with s, m, h, d or w, such as 30d.")
+    _report(Runs(store).prune(older_than=float(age[1]) * UNITS[age[2]], keep=keep or 0, status=status), as_json)
+
+
+@runs.command()
+def delete(
+    run_ids: Annotated[list[str], typer.Argument(metavar="ID...", autocompletion=o.complete_run_id)],
+    store: o.Store = o.DEFAULT_STORE,
+    as_json: o.AsJson = False,
+) -> None:
+    """Delete runs by their ids. If one is unknown, none is deleted."""
+    stored = Runs(store)
+    known = [stored.info(run_id).id for run_id in dict.fromkeys(run_ids)]
+    for run_id in known:
+        stored.delete(run_id)
+    _report(known, as_json)
+
+
+def _report(deleted: list[str], as_json: bool) -> None:
+    if as_json:
+        out_json({"deleted": deleted})
+    else:
+        out(f"Deleted {count(len(deleted), 'run')}.")

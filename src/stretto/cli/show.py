@@ -1,0 +1,106 @@
+"""`stretto show`."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from ..core.store import RunInfo
+from ..core.values import Json
+from ..journal.runs import Runs
+from ..journal.steps import EffectInfo, StepInfo
+from . import options as o
+from .output import MARKS, count, one_line, out, out_json, quoted, readable, seconds, spending
+from .questions import how_to_answer
+
+MOST_CHILDREN = 30
+
+
+def show(
+    run_id: o.RunId,
+    path: Annotated[
+        str | None, typer.Argument(metavar="[STEP]", help="A step's path, or its end: show that step in full.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="List every step, however many there are.")] = False,
+    html: Annotated[bool, typer.Option("--html", help="Print a page to share, with secrets redacted.")] = False,
+    store: o.Store = o.DEFAULT_STORE,
+    as_json: o.AsJson = False,
+) -> None:
+    """Show a run's steps, its outcome and its questions. It may be in progress."""
+    runs = Runs(store)
+    info = runs.info(run_id)
+    if html:
+        from ..observe import html_page
+
+        print(html_page(runs.store, run_id))
+        return
+    root = runs.steps(run_id)
+    step = root.find(path) if path else root
+    if as_json:
+        out_json(step_json(step) if path else {**info.to_json(), "root": step_json(root)})
+        return
+    if not path:
+        out(_heading(info, root))
+    out("\n".join(_tree(step, None if everything else MOST_CHILDREN)))
+    for title, value in _details(step, in_full=bool(path)):
+        if value is not None:
+            out(f"\n{title}:\n{quoted(readable(value))}")
+    if info.pending and not path:
+        out(how_to_answer(info.pending, run_id, store.expanduser().resolve(), most=None))
+
+
+def _heading(info: RunInfo, root: StepInfo) -> str:
+    verified = {True: ", verified", False: ", NOT verified", None: ""}[info.verified]
+    facts = {"model": info.model, "budget": info.budget, **info.metadata}
+    lines = [f"  {one_line(name)}: {one_line(value, 200)}" for name, value in facts.items() if value]
+    return "\n".join([f"Run {info.id}: {info.status}{verified}; {spending(root.usage)}", *lines, ""])
+
+
+def _tree(step: StepInfo, most: int | None, depth: int = 0) -> Iterator[str]:
+    figures = [seconds(step.ended - step.started) if step.ended else step.status]
+    figures += [count(step.usage.total_tokens, "token")] * bool(step.usage.total_tokens)
+    figures += [_answered(effect.output) for effect in step.effects if _is_answer(effect)]
+    if step.error and not any(child.error for child in step.steps):
+        figures.append(one_line(step.error["message"], 100))
+    yield f"{'  ' * depth}{MARKS[step.status][0]} {one_line(step.name):{max(30 - 2 * depth, 1)}} {'  '.join(figures)}"
+    listed = set(sorted(step.steps, key=lambda child: child.status == "completed")[:most])
+    for child in filter(listed.__contains__, step.steps):
+        yield from _tree(child, most, depth + 1)
+    if rest := len(step.steps) - len(listed):
+        yield f"{'  ' * depth}  … {count(rest, 'more step')} (--all lists them)"
+
+
+def _is_answer(effect: EffectInfo) -> bool:
+    return effect.kind == "question" and effect.status == "completed"
+
+
+def _answered(answer: Json) -> str:
+    verb = "answered" if "value" in answer else "approved" if answer["approved"] else "rejected"
+    return one_line(f"{verb} by {answer['by'] or 'someone'}{': ' + answer['reason'] if answer['reason'] else ''}")
+
+
+def _details(step: StepInfo, *, in_full: bool) -> Iterator[tuple[str, Json]]:
+    yield "Input", step.input if in_full or step.input is None else one_line(step.input, 300)
+    if in_full:
+        for effect in step.effects:
+            yield f"{effect.kind.capitalize()}, asked", effect.input
+            yield f"{effect.kind.capitalize()}, {effect.status}", effect.output
+        for event in step.events:
+            yield f"Event {one_line(event.kind)}", event.value
+    yield "Output", step.output
+    yield "Error", step.error and f"{step.error['path']}: {step.error['message']}\n{step.error['fix']}"
+
+
+def step_json(step: StepInfo, *, deep: bool = True) -> dict[str, Json]:
+    names = "path", "kind", "status", "started", "ended", "input", "output", "error", "verified"
+    data = {name: getattr(step, name) for name in names} | {"usage": step.usage.to_json()}
+    if deep:
+        data["effects"] = [_effect_json(effect) for effect in step.effects]
+        data["events"] = [{"name": event.kind, "time": event.time, "data": event.value} for event in step.events]
+        data["steps"] = [step_json(child) for child in step.steps]
+    return data
+
+
+def _effect_json(effect: EffectInfo) -> dict[str, Json]:
+    data = {name: getattr(effect, name) for name in ("kind", "status", "started", "ended", "input", "output")}
+    return data | {"usage": effect.usage and effect.usage.to_json()}
