@@ -57,8 +57,9 @@ from .core.events import (
     Started as Started,
     Warned as Warned,
 )
+from .core.fingerprint import tuning as tuning
 from .core.flow import Flow as Flow
-from .core.functions import as_flow as as_flow, flow as flow, step as step
+from .core.functions import FlowLike as FlowLike, as_flow as as_flow, flow as flow, step as step
 from .core.model import (
     File as File,
     Message as Message,
@@ -67,6 +68,7 @@ from .core.model import (
     Request as Request,
     ToolCall as ToolCall,
 )
+from .core.processes import CannotStart as CannotStart
 from .core.questions import Answer as Answer, Question as Question
 from .core.result import Result as Result
 from .core.runtime import RunContext as RunContext
@@ -78,9 +80,10 @@ from .journal.memory import MemoryStore as MemoryStore
 from .journal.runs import Runs as Runs
 from .journal.sqlite import SQLiteStore as SQLiteStore
 from .patterns.approval import Approval as Approval, Ask as Ask
-from .patterns.command import Command as Command
+from .patterns.command import CheckFailed as CheckFailed, Command as Command
 from .patterns.dag import Dag as Dag
 from .patterns.debate import Debate as Debate
+from .patterns.decisions import Verdict as Verdict
 from .patterns.dossier import Dossier as Dossier
 from .patterns.each import Each as Each
 from .patterns.goal import (
@@ -97,20 +100,21 @@ from .patterns.goal import (
     validate_goal as validate_goal,
 )
 from .patterns.guarded import Guarded as Guarded
-from .patterns.loop import Loop as Loop
+from .patterns.loop import Loop as Loop, NotConverged as NotConverged
 from .patterns.merging import (
     aggregate_tokens as aggregate_tokens,
     collect_outputs as collect_outputs,
     concat_results as concat_results,
     pick_best_result as pick_best_result,
 )
-from .patterns.monitor import Monitor as Monitor
+from .patterns.monitor import Monitor as Monitor, NotTriggered as NotTriggered
 from .patterns.node import Context as Context, Node as Node
 from .patterns.orchestrate import Orchestrate as Orchestrate
 from .patterns.parallel import Parallel as Parallel
 from .patterns.race import Race as Race
 from .patterns.reflect import Reflect as Reflect
-from .patterns.relay import Relay as Relay
+from .patterns.reflection import with_reflection as with_reflection
+from .patterns.relay import MaxTurnsExceeded as MaxTurnsExceeded, Relay as Relay
 from .patterns.route import Route as Route
 from .patterns.rules import (
     Rule as Rule,
@@ -126,6 +130,7 @@ from .patterns.rules import (
 from .patterns.search import Search as Search
 from .patterns.sequential import Sequential as Sequential
 from .patterns.state_machine import (
+    NoTransition as NoTransition,
     State as State,
     StateMachine as StateMachine,
     StateMachineResult as StateMachineResult,
@@ -133,7 +138,7 @@ from .patterns.state_machine import (
     Turn as Turn,
 )
 from .patterns.supervisor import Supervisor as Supervisor
-from .patterns.vote import Vote as Vote
+from .patterns.vote import Tied as Tied, Vote as Vote
 from .workspace.lessons import Lessons as Lessons
 from .workspace.place import Workspace as Workspace
 from .workspace.review import Review as Review

@@ -112,8 +112,8 @@ class Disk(MemoryStore):
         super().__init__()
         self.world, self.slow, self.on_outcome = world, slow, None
 
-    async def open(self, run_id):
-        log = await super().open(run_id)
+    async def open(self, run_id, **options):
+        log = await super().open(run_id, **options)
         append, describe = log.append, log.describe
 
         def append_unless_dead(record):

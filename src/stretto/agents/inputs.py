@@ -36,8 +36,7 @@ def opening(input: Any, screen: Screen) -> list[Message]:
 def _chat(parts: list[Json], screen: Screen) -> list[Message]:
     """Plain text among messages is the user's, so `[*result.messages, "And then?"]` goes on with a chat."""
     messages = [Message("user", part) if isinstance(part, str) else _message(part) for part in parts]
-    incoming = [message for message in messages if message.role in ("user", "tool")]
-    for message, text in zip(incoming, screen.handoffs([message.text for message in incoming]), strict=True):
+    for message, text in zip(messages, screen.handoffs([message.text for message in messages]), strict=True):
         message.text = text
     return messages
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..core.model import File
-from ..core.values import Json, as_text, plain
+from ..core.values import Json, as_text, hashed, plain
 
 
 class Prompt(str):
@@ -26,22 +26,23 @@ def compose(material: Mapping[str, Any], instruction: str = "") -> Prompt:
     files: list[File] = []
     for name, value in material.items():
         if value is not None:
-            if isinstance(value, Prompt):
-                inner, attached = value.pieces, value.files
-            else:
-                attached, rest = split_files(plain(value))
-                inner = [
-                    (
-                        "\n\n".join([*map(as_text, rest), "(see the attached files)"]) if attached else as_text(value),
-                        True,
-                    )
-                ]
-            files += attached
-            pieces += (f"<{name}>\n", False), *inner, (f"\n</{name.partition(' ')[0]}>\n\n", False)
+            inner = value if isinstance(value, Prompt) else _material(value)
+            tag, space, attributes = name.partition(" ")
+            if f"</{tag}" in inner:  # material must not be able to end its own section
+                tag += f"-{hashed(inner)[:8]}"
+            pieces += (f"<{tag}{space}{attributes}>\n", False), *inner.pieces, (f"\n</{tag}>\n\n", False)
+            files += inner.files
     if pieces and not instruction:
         pieces[-1] = pieces[-1][0].rstrip(), False
     prompt = Prompt("".join(text for text, _ in pieces) + instruction)
     prompt.pieces, prompt.files = [*pieces, (instruction, False)], list(dict.fromkeys(files))
+    return prompt
+
+
+def _material(value: Any) -> Prompt:
+    files, rest = split_files(data := plain(value))
+    prompt = Prompt("\n\n".join([*map(as_text, rest), "(see the attached files)"]) if files else as_text(data))
+    prompt.pieces, prompt.files = [(str(prompt), True)], files
     return prompt
 
 

@@ -104,8 +104,8 @@ class Flow(Generic[In, Out, Returns]):
             raise DefinitionError(problem, path=self.name, fix=fix)
 
     def _count(self, field: str, least: int = 1, most: int | None = None) -> None:
-        """Refuse a field that is set to anything but a whole number in range."""
-        if (count := getattr(self, field)) is not None:
+        """Refuse a field that is not a whole number in range. `None` passes where that is its default."""
+        if (count := getattr(self, field)) is not None or self.__dataclass_fields__[field].default is not None:
             fits = type(count) is int and least <= count <= (count if most is None else most)
             span = f"from {least} up" if most is None else f"from {least} to {most}"
             self._require(fits, f"{field}={count!r} is out of range", f"Use a whole number {span}.")

@@ -99,8 +99,11 @@ class Log(Protocol):
 class Store(Protocol):
     """Where journals are kept."""
 
-    async def open(self, run_id: str) -> Log:
-        """Become the owner of a run, new or old. Raises `RunBusy` if it has one."""
+    async def open(self, run_id: str, *, lean: bool = False) -> Log:
+        """Become the owner of a run, new or old. Raises `RunBusy` if it has one.
+
+        With `lean`, the values of "call", "begin" and "end" records may be left out: a resume has no use for them.
+        """
         ...
 
     def runs(

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter, ValidationError
 
 Json: TypeAlias = Any
-_SCALARS = (str, int, bool, type(None))
+_SCALARS = frozenset({str, int, bool, type(None)})
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
@@ -31,16 +31,18 @@ def plain(value: object) -> Json:
 
 
 def _plain(value: Any) -> Json:
-    if type(value) in _SCALARS:
+    if (kind := type(value)) in _SCALARS:
         return value
+    if kind is dict:  # the usual cases first, since this runs on every input and output
+        return {k if type(k) is str else as_text(k): v if type(v) is str else _plain(v) for k, v in value.items()}
+    if kind is list or isinstance(value, list | tuple):
+        return [item if type(item) is str else _plain(item) for item in value]
     if isinstance(value, str):
         return str.__str__(value)
-    if type(value) is float:
+    if kind is float:
         return value if math.isfinite(value) else str(value)
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
     if isinstance(value, Mapping):
-        return {key if type(key) is str else as_text(key): _plain(item) for key, item in value.items()}
+        return _plain(dict(value))
     if isinstance(value, set | frozenset):
         return sorted(map(_plain, value), key=_canonical)
     if isinstance(value, Message):
@@ -113,7 +115,7 @@ class Codec:
 
     def dump(self, value: Any) -> Json:
         """The JSON that `load` turns back into `value`. Raises `NotRecordable` if anything would be lost."""
-        if type(value) in _SCALARS and self.annotation in (Any, type(value)):
+        if type(value) in _SCALARS and (self.annotation is Any or self.annotation is type(value)):
             return value
         name = type(value).__name__
         if self.annotation is Any:

@@ -23,7 +23,9 @@ FORMAT = 1
 SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE runs (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, status TEXT NOT NULL, info TEXT NOT NULL);
-CREATE TABLE journal (number INTEGER PRIMARY KEY, run TEXT NOT NULL, checksum INTEGER NOT NULL, records BLOB NOT NULL);
+CREATE TABLE journal (
+    number INTEGER PRIMARY KEY, run TEXT NOT NULL, checksum INTEGER NOT NULL, records BLOB NOT NULL, shown BLOB NOT NULL
+);
 CREATE INDEX journal_by_run ON journal (run);
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};

@@ -25,7 +25,7 @@ class MemoryStore:
     def __str__(self) -> str:
         return "the memory store"
 
-    async def open(self, run_id: str) -> _MemoryLog:
+    async def open(self, run_id: str, *, lean: bool = False) -> _MemoryLog:
         with self._lock:
             if run_id in self._owned:
                 raise busy(run_id)

@@ -96,7 +96,7 @@ class Replay:
         """The effect's outcome, or `None` when it is time to do it."""
         history, changes = self.history, "changes" in self.history.modes
         if changes and key not in history.outcomes and key not in history.unfinished:
-            self._adopt(frame, digest, key)
+            self._adopt(frame, effect, digest, key)
         place, outcome = history.outcomes.pop(key, (math.inf, None))
         if outcome and outcome.status != "cancelled":
             await self._turn(place)
@@ -125,13 +125,13 @@ class Replay:
         finally:
             frame.working(-1)
 
-    def _adopt(self, frame: Frame, digest: str, key: str) -> None:
+    def _adopt(self, frame: Frame, effect: Effect, digest: str, key: str) -> None:
         """Take over the record of the same request at the same path, whose key a change above it has moved."""
         history = self.history
         if old := next((begin for begin in history.like(frame.path, digest) if history.done(begin.key)), None):
             place, outcome = history.outcomes[old.key]
             moved = replace(outcome, key=key, parent=frame.key, usage=None)
-            self.runtime.write(replace(old, key=key, parent=frame.key, usage=None))
+            self.runtime.write(replace(old, key=key, parent=frame.key, value=effect.input, usage=None))
             self.runtime.write(moved)
             self.void([old.key], "replaced")
             history.outcomes[key] = place, moved

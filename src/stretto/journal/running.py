@@ -35,10 +35,18 @@ observers: list[Callable[[Log], Log]] = []
 """Each wraps the journal of every run in this process, to see its records as they are written."""
 
 _OPTIONS = Options.__optional_keys__
+_UNTYPED = (Any, list[Any], dict[str, Any])
 
 
 def new_run_id() -> str:
     return os.urandom(8).hex()
+
+
+def checked_run_id(run_id: str | None) -> str:
+    """The id that was given, or a new one."""
+    if run_id is not None and not (isinstance(run_id, str) and 0 < len(run_id) <= 200 and run_id.isprintable()):
+        raise DefinitionError(f"{run_id!r:.80} cannot be a run id", fix="Use up to 200 printable characters.")
+    return run_id or new_run_id()
 
 
 def joinable(options: Options) -> Frame | None:
@@ -57,14 +65,14 @@ async def run(
     listener: Listener | None = None,
     runtime_type: Callable[[Log, RunInfo, Desk], JournalRuntime] = JournalRuntime,
 ) -> Any:
-    _check(run_id, options)
+    _check(options)
     refuse_unresolved(flow)
     if parent := joinable(options):
         return await _join(parent, flow, None if input is ... else input, run_id, options, listener)
-    store, run_id = open_store(options.get("store")), run_id or new_run_id()
+    store, run_id = open_store(options.get("store")), checked_run_id(run_id)
     if resuming and not store.info(run_id):
         raise not_found(store, run_id)
-    log, result = await store.open(run_id), None
+    log, result = await store.open(run_id, lean=not observers), None
     try:
         for observe in observers:
             log = observe(log)
@@ -90,13 +98,11 @@ async def run(
     return result
 
 
-def _check(run_id: str | None, options: Options) -> None:
+def _check(options: Options) -> None:
     for name in options:
         if name not in _OPTIONS:
             raise DefinitionError(f'a run has no option "{name}"', fix=suggest(name, sorted({*_OPTIONS, "run_id"})))
-    if run_id is not None and not (isinstance(run_id, str) and 0 < len(run_id) <= 200 and run_id.isprintable()):
-        raise DefinitionError(f"{run_id!r:.80} cannot be a run id", fix="Use up to 200 printable characters.")
-    if not isinstance(budget := options.get("budget"), Budget | Ledger | None):
+    if (budget := options.get("budget")) is not None and not isinstance(budget, Budget | Ledger):
         raise DefinitionError(f"budget={budget!r:.80} is not a budget", fix="Write Budget(usd=0.25).")
 
 
@@ -117,7 +123,7 @@ def _prepare(runtime: JournalRuntime, flow: AnyFlow, input: Any, options: Option
     info.model = model if isinstance(model, str) else None
     info.budget = budget.limits if isinstance(budget, Budget) else info.budget
     info.created, info.updated, info.status, info.error = info.created or now, now, "running", None
-    log.describe(replace(info))
+    log.describe(info)
 
     if history is None or lenient:
         runtime.write(Record("outline", "", now, value=flow.outline, data=recorded))
@@ -155,7 +161,7 @@ def _input(flow: AnyFlow, input: Any, history: History | None) -> tuple[Any, dic
         if isinstance(input, Named):
             recorded = {"arguments": plain(input)}
         elif input is not ... and input is not None:
-            typed = flow.input_codec.annotation not in (Any, list[Any], dict[str, Any])
+            typed = flow.input_codec.annotation not in _UNTYPED
             recorded = {"input": flow.input_codec.dump(flow.input_codec.coerce(input if typed else plain(input)))}
         value = _load_input(flow, history.input if history else recorded)
     except NotRecordable as error:

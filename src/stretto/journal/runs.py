@@ -10,13 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..core.errors import RunBusy, RunError, suggest
+from ..core.errors import RunBusy, RunError
 from ..core.store import Record, RunInfo, RunStatus
 from ..core.usage import Usage
 from ..core.values import Json
 from .forking import forked
 from .offline import write_export
-from .running import blocking, new_run_id
+from .running import blocking, checked_run_id
 from .steps import StepInfo, read_steps
 from .stores import StoreLike, not_found, open_store
 
@@ -73,7 +73,7 @@ class Runs:
         run_id, path = (point, None) if isinstance(point, str) else point
         records = self.records(run_id)
         if path is not None:
-            key = _find(_tree(run_id, records), path).key
+            key = _tree(run_id, records).find(path).key
             ends = [place for place, record in enumerate(records) if record.type == "end" and record.key == key]
             records = records[: ends[-1] + 1] if ends else records
         return _tree(run_id, records)
@@ -104,8 +104,8 @@ class Runs:
         Later steps run again only if what they get has changed, and a side effect is never repeated unasked.
         """
         info, records = self.info(run_id), self.records(run_id)
-        copied = forked(records, _find(_tree(run_id, records), at), input, output)
-        now, new_id = time.time(), new_id or new_run_id()
+        copied = forked(records, _tree(run_id, records).find(at), input, output)
+        now, new_id = time.time(), checked_run_id(new_id)
         metadata = {**info.metadata, "forked_from": run_id}
         fork = RunInfo(new_id, info.flow, now, now, "interrupted", metadata, model=info.model, budget=info.budget)
 
@@ -145,13 +145,3 @@ def _tree(run_id: str, records: Sequence[Record]) -> StepInfo:
     if root := read_steps(records):
         return root
     raise RunError(f"run {run_id} has not called anything yet", fix="Resume it first.")
-
-
-def _find(root: StepInfo, path: str) -> StepInfo:
-    """The step with that path, or the only one whose path ends so."""
-    steps = {step.path: step for step in root.walk()}
-    found = [path] if path in steps else [known for known in steps if known.endswith(f"/{path}")]
-    if len(found) != 1:
-        problem = "several steps" if found else "no step"
-        raise RunError(f'the run has {problem} "{path}"', fix=suggest(path, found or steps))
-    return steps[found[0]]

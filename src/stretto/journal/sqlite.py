@@ -9,6 +9,7 @@ import sqlite3
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from itertools import islice
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -28,7 +29,9 @@ _databases: WeakValueDictionary[tuple[int, Path], Database] = WeakValueDictionar
 _registry = threading.Lock()
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 _INFO = "SELECT info FROM runs WHERE id = ?"
-_ROWS = "SELECT checksum, records FROM journal WHERE run = ? ORDER BY number"
+_ROWS = "SELECT checksum, records, shown FROM journal WHERE run = ? ORDER BY number"
+_Row = tuple[int, bytes, bytes]
+_SHOWN = ("call", "begin", "end")  # their values are most of a journal, and a resume has no use for them
 
 
 class SQLiteStore:
@@ -42,10 +45,10 @@ class SQLiteStore:
     def __str__(self) -> str:
         return str(self.path)
 
-    async def open(self, run_id: str) -> _SQLiteLog:
+    async def open(self, run_id: str, *, lean: bool = False) -> _SQLiteLog:
         log = _SQLiteLog(self._database, run_id)
         try:
-            await log.load()
+            await log.load(lean)
         except BaseException:
             await log.close()
             raise
@@ -87,7 +90,7 @@ class SQLiteStore:
         if not self.path.exists():
             return []
         with self._database.connected() as db:
-            return _parse_rows(self._database, run_id, db.execute(_ROWS, [run_id]), Packer())
+            return _parse_rows(self._database, run_id, db.execute(_ROWS, [run_id]), Packer(), shown=True)
 
     def delete(self, run_id: str) -> None:
         with self._database.connected() as db:
@@ -108,15 +111,27 @@ def _parse_info(database: Database, run_id: str, text: str) -> RunInfo:
         raise database.damaged(run_id) from error
 
 
-def _parse_rows(database: Database, run_id: str, rows: Iterable[tuple[int, bytes]], packer: Packer) -> list[Record]:
+def _parse_rows(database: Database, run_id: str, rows: Iterable[_Row], packer: Packer, *, shown: bool) -> list[Record]:
     records: list[Record] = []
     running = 0
-    for checksum, row in rows:
+    for checksum, packed, values in rows:
         # Each checksum continues the last, so a missing row shows as well as a changed one.
-        if not isinstance(row, bytes) or (running := crc32(row, running)) != checksum:
+        intact = isinstance(packed, bytes) and isinstance(values, bytes)
+        if not intact or (running := crc32(values, crc32(packed, running))) != checksum:
             raise database.damaged(run_id)
-        records += map(Record.from_json, json.loads(packer.unpack(row)))
+        row = list(map(Record.from_json, json.loads(packer.unpack(packed))))
+        values = packer.unpack(values)
+        if shown:
+            for record, value in zip((r for r in row if r.type in _SHOWN), json.loads(values), strict=True):
+                record.value = value
+        records += row
     return records
+
+
+def _pack_row(records: list[Record], packer: Packer) -> list[bytes]:
+    entries = [record.to_json() for record in records]
+    values = [entry.pop("value", None) for entry in entries if entry["type"] in _SHOWN]
+    return [packer.pack(_encode(part).encode("utf-8", "surrogatepass")) for part in (entries, values)]
 
 
 class _SQLiteLog:
@@ -134,7 +149,7 @@ class _SQLiteLog:
         self._owner = False
         database.use(+1)
 
-    async def load(self) -> None:
+    async def load(self, lean: bool) -> None:
         for patience in (0.005, 0.025, None):  # a listing holds a dead owner's lock for a moment
             if found := await self._database.submit(self._claim):
                 break
@@ -144,17 +159,17 @@ class _SQLiteLog:
         assert found
         info, rows = found
         self.info = _parse_info(self._database, self._run_id, info[0]) if info else None
-        self.records = _parse_rows(self._database, self._run_id, rows, self._packer)
+        self.records = _parse_rows(self._database, self._run_id, rows, self._packer, shown=not lean)
         self._checksum = rows[-1][0] if rows else 0
 
-    def _claim(self, db: sqlite3.Connection) -> tuple[tuple[str] | None, list[tuple[int, bytes]]] | None:
+    def _claim(self, db: sqlite3.Connection) -> tuple[tuple[str] | None, list[_Row]] | None:
         self._owner = self._database.locks.take(self._run_id)
         if not self._owner:
             return None
         return db.execute(_INFO, [self._run_id]).fetchone(), db.execute(_ROWS, [self._run_id]).fetchall()
 
     def describe(self, info: RunInfo) -> None:
-        self.append(info)
+        self.append(copy(info))
 
     def append(self, record: Record | RunInfo) -> None:
         self._waiting.append(record)
@@ -180,10 +195,10 @@ class _SQLiteLog:
             return
         items = [self._waiting.popleft() for _ in range(len(self._waiting))]
         infos = [(item.id, item.status, json.dumps(item.to_json())) for item in items if isinstance(item, RunInfo)]
-        if records := [item.to_json() for item in items if isinstance(item, Record)]:
-            row = self._packer.pack(_encode(records).encode("utf-8", "surrogatepass"))
-            self._checksum = crc32(row, self._checksum)
-            db.execute("INSERT INTO journal VALUES (NULL, ?, ?, ?)", (self._run_id, self._checksum, row))
+        if records := [item for item in items if isinstance(item, Record)]:
+            packed, values = _pack_row(records, self._packer)
+            self._checksum = crc32(values, crc32(packed, self._checksum))
+            db.execute("INSERT INTO journal VALUES (NULL, ?, ?, ?, ?)", (self._run_id, self._checksum, packed, values))
         if infos:
             upsert = "ON CONFLICT (id) DO UPDATE SET status = excluded.status, info = excluded.info"
             db.execute(f"INSERT INTO runs VALUES (NULL, ?, ?, ?) {upsert}", infos[-1])

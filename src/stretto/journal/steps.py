@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from ..core.errors import RunError, suggest
 from ..core.store import Record
 from ..core.usage import Usage
 from ..core.values import Json
@@ -62,6 +63,15 @@ class StepInfo:
         yield self
         for step in self.steps:
             yield from step.walk()
+
+    def find(self, path: str) -> StepInfo:
+        """The call with that path, or the only one whose path ends so."""
+        steps = {step.path: step for step in self.walk()}
+        found = [path] if path in steps else [known for known in steps if known.endswith(f"/{path}")]
+        if len(found) != 1:
+            problem = "several steps" if found else "no step"
+            raise RunError(f'the run has {problem} "{path}"', fix=suggest(path, found or steps))
+        return steps[found[0]]
 
 
 def read_steps(records: Sequence[Record]) -> StepInfo | None:
