@@ -6,10 +6,9 @@ import psutil
 import pytest
 from patterns.cast import prompts, says
 
-from stretto import BadInput, Command, FlowTimeout, MemoryStore, Reflect, Sequential, flow
+from stretto import BadInput, CheckFailed, Command, FlowTimeout, MemoryStore, Parallel, Reflect, Sequential, flow
 from stretto.core import configure, processes
 from stretto.core.processes import CannotStart, Process
-from stretto.patterns.command import CheckFailed
 
 posix = pytest.mark.skipif(os.name != "posix", reason="uses sh and signals")
 
@@ -153,3 +152,16 @@ async def test_only_an_idempotent_command_is_repeated_unasked(idempotent, status
     task.cancel()
     await asyncio.wait([task])
     assert (await command.resume("r", store=store)).status == status
+
+
+@pytest.mark.parametrize(
+    ("check", "passes"),
+    [
+        (Parallel([python("print('fine')"), python("")]), True),
+        (Parallel([python(""), python("raise SystemExit(1)")]), False),
+        (python("print('fine')") >> (lambda printed: "but too slow"), False),
+    ],
+    ids=["all pass", "one fails", "code objects afterwards"],
+)
+async def test_commands_combine_into_one_check(check, passes):
+    assert (await Reflect(says("writer", "draft"), check=check, max_iterations=1).run("task")).verified is passes

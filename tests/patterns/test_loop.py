@@ -1,8 +1,7 @@
 import pytest
 from patterns.cast import prompts, says
 
-from stretto import Loop, MemoryStore
-from stretto.patterns.loop import NotConverged
+from stretto import Loop, MemoryStore, NotConverged
 
 pytestmark = pytest.mark.looptime
 

@@ -4,9 +4,7 @@ import sys
 import pytest
 from patterns.cast import clock, prompts, says
 
-from stretto import Command, MemoryStore, Monitor
-from stretto.core.processes import CannotStart
-from stretto.patterns.monitor import NotTriggered
+from stretto import CannotStart, Command, MemoryStore, Monitor, NotTriggered
 
 
 def probe(*readings):

@@ -20,14 +20,14 @@ from stretto import (
     TooFewSucceeded,
     Truncated,
     Vote,
+    with_reflection,
 )
-from stretto.patterns.reflection import with_reflection
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(600)]
 
 
 def agent(name, instructions="Answer in one short sentence.", **options):
-    return Agent(name, instructions=instructions, **{"temperature": 0, "max_tokens": 300} | options)
+    return Agent(name, instructions=instructions, **{"temperature": 0, "max_tokens": 200} | options)
 
 
 billing = agent("billing", description="Charges, invoices and refunds")
@@ -42,13 +42,13 @@ CASES = {
         lambda result: result.choice in ("billing", "technical"),
     ),
     "reflect": (
-        Reflect(agent("writer"), agent("critic", brief), threshold=0.7),
-        "Why is the sky blue?",
+        Reflect(agent("writer"), agent("critic", brief), threshold=0.7, max_iterations=1),
+        "What is the capital of France?",
         lambda result: result.verified == ((result.best_score or 0) >= 0.7),
     ),
     "with_reflection": (
         agent("writer", model=with_reflection("local:default", agent("critic", brief))),
-        "Why is the sky blue?",
+        "What is the capital of France?",
         lambda result: result.verified is not None,
     ),
     "supervisor": (

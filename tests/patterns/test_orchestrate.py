@@ -1,8 +1,7 @@
 import pytest
 from patterns.cast import DOWN, clock, prompts, says, slow
 
-from stretto import InvalidOutput, Orchestrate, TooFewSucceeded
-from stretto.patterns.command import CheckFailed
+from stretto import CheckFailed, InvalidOutput, Orchestrate, TooFewSucceeded
 
 pytestmark = pytest.mark.looptime
 PLAN = {

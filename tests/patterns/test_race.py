@@ -86,3 +86,15 @@ async def test_the_timeout_covers_the_race():
 )
 async def test_events(name, data):
     assert await events(Race([slow("a", 2), slow("a", 1)]), "task", name) == [data]
+
+
+async def test_resuming_repeats_no_side_effect_of_a_refused_contender():
+    sent, store = [], MemoryStore()
+
+    async def send(text):
+        sent.append(text)
+
+    for _ in range(2):
+        with pytest.raises(TooFewSucceeded):
+            await Race([slow("a", 1) >> send], accept=bool).run("task", store=store, run_id="r")
+    assert sent == ["a"]

@@ -1,9 +1,21 @@
 import pytest
 from patterns.cast import DOWN, events, prompts, says, slow
 
-from stretto import Agent, Budget, BudgetExceeded, InvalidOutput, MemoryStore, ModelError, Reflect, StepFailed, ToolCall
-from stretto.patterns.command import CheckFailed
-from stretto.patterns.reflection import with_reflection
+from stretto import (
+    Agent,
+    Answer,
+    Approval,
+    Budget,
+    BudgetExceeded,
+    CheckFailed,
+    InvalidOutput,
+    MemoryStore,
+    ModelError,
+    Reflect,
+    StepFailed,
+    ToolCall,
+    with_reflection,
+)
 
 pytestmark = pytest.mark.looptime
 
@@ -177,3 +189,12 @@ async def test_with_reflection_as_the_runs_model_does_not_reflect_its_own_critic
     model = slow("model", 0, lambda prompt: "VERDICT: PASS" if "<draft>" in prompt else "answer").model
     result = await Agent("a").run("task", model=with_reflection(model, Agent("critic")))
     assert (result.output, result.usage.calls) == ("answer", 2)
+
+
+@pytest.mark.parametrize("answer", [Answer(False, reason="too dry"), Answer(value="too dry, so here is mine")])
+async def test_a_person_can_be_the_critic(answer):
+    async def reply(question):
+        return question.value == "two" or answer
+
+    result = await Reflect(producer := writer(), Approval("Good?")).run("task", on_question=reply)
+    assert (result.output, result.verified) == ("two", True) and "too dry" in prompts(producer)[1]

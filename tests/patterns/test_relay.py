@@ -2,8 +2,7 @@ import pytest
 from patterns.cast import prompts, says, slow
 from pydantic import BaseModel
 
-from stretto import InvalidOutput, MemoryStore, Node, Relay
-from stretto.patterns.relay import MaxTurnsExceeded
+from stretto import InvalidOutput, MaxTurnsExceeded, MemoryStore, Node, Relay
 
 pytestmark = pytest.mark.looptime
 

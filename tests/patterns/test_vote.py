@@ -1,8 +1,7 @@
 import pytest
 from patterns.cast import DOWN, clock, events, prompts, says, slow
 
-from stretto import Agent, MemoryStore, TooFewSucceeded, Vote
-from stretto.patterns.vote import Tied
+from stretto import Agent, MemoryStore, Tied, TooFewSucceeded, Vote
 
 pytestmark = pytest.mark.looptime
 ESSAYS = [f"This is the long and considered answer that voter number {n} gives." for n in range(3)]
@@ -103,3 +102,7 @@ async def test_identical_voters_get_different_stances_and_a_warning():
 async def test_different_voters_get_the_input_as_it_is():
     await Vote(panel := voters("a", "a")).run("the task")
     assert prompts(panel[0]) == ["the task"]
+
+
+async def test_a_key_is_compared_exactly():
+    assert (await Vote(voters("a", "A", "A"), key=str).run("task")).tally == {"A": 2, "a": 1}

@@ -5,8 +5,7 @@ from collections import Counter
 
 import pytest
 
-from stretto import Vote, flow
-from stretto.patterns.vote import Tied
+from stretto import Tied, Vote, flow
 
 QUESTIONS, COUNT = 5000, 40
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -136,6 +138,8 @@ class Process(Effect):
         env = {name: value for name, value in {**without_secrets(os.environ), **self.env}.items() if value is not None}
         if self.cwd and not Path(self.cwd).is_dir():
             raise CannotStart(f"there is no folder {self.cwd} to run {program} in", fix="Create it, or correct cwd=.")
+        if sys.platform == "win32":
+            program = _found_on_windows(program, arguments, env)
         try:
             return await asyncio.get_running_loop().subprocess_exec(
                 lambda: watcher, program, *arguments, cwd=self.cwd, env=env, start_new_session=True
@@ -146,6 +150,15 @@ class Process(Effect):
         except (OSError, ValueError) as error:
             fix = "Check that it is executable, and pass long or binary text on stdin."
             raise CannotStart(f'"{program}" cannot be started: {error}', fix=fix) from None
+
+
+def _found_on_windows(program: str, arguments: Sequence[str], env: Mapping[str, str]) -> str:
+    """Windows finds `npm.cmd` only by its full name, and hands such a file's arguments to a shell."""
+    found = shutil.which(program, path=env.get("PATH")) or program
+    if found.lower().endswith((".bat", ".cmd")) and re.search(r'[&|<>^%!()"\r\n]', "".join(arguments)):
+        fix = "Pass that text on stdin, or run the program that the batch file starts."
+        raise CannotStart(f"{found} is a batch file, which would take part of an argument for a command", fix=fix)
+    return found
 
 
 class _Kept:

@@ -11,6 +11,7 @@ from ..agents.prompts import compose
 from ..core import AnyFlow, DefinitionError
 from ..core.functions import Function
 from ..core.signature import Named
+from .approval import Approval
 
 Wording = str | Callable[[Mapping[str, Any]], Any]
 """The instruction that follows the material, or a function from the material to the whole prompt."""
@@ -63,8 +64,8 @@ def the_task(material: Mapping[str, Any]) -> Any:
 
 
 def is_code(flow: AnyFlow) -> bool:
-    """Whether a flow is made of functions and commands alone, so that a prompt would be lost on it."""
-    if isinstance(flow, Function) or getattr(flow, "is_code", False):
+    """Whether a flow is made of functions, commands and approvals, so that a prompt would be lost on it."""
+    if isinstance(flow, Function | Approval) or getattr(flow, "is_code", False):
         return True
     return not isinstance(flow, Agent) and bool(flow.children) and all(map(is_code, flow.children))
 

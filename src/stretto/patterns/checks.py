@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from ..core import Call, Result, gather, plain, warn
-from ..core.errors import FlowTimeout
+from ..core.errors import FlowTimeout, Rejected
+from .approval import Approval
 from .briefs import is_code
-from .command import CheckFailed
+from .command import CheckFailed, CommandResult
 from .decisions import Decision, Parser, Query, Verdict, decide_all, text_of, verdict
 
 JUDGE = (
@@ -25,10 +26,10 @@ async def review(panel: Sequence[Query], threshold: float | None = None, parse: 
     """
     if not any(is_code(query.flow) for query in panel):
         decisions = await decide_all(panel, verdict("passed" if threshold is None else "score"), parse=parse)
-        verdicts = [_failing_safe(decision) for decision in decisions]
+        verdicts = [_objection(decision.result) or _failing_safe(decision) for decision in decisions]
     elif all(is_code(query.flow) for query in panel):
         results = await gather((Call(q.flow, q.brief.to(q.flow), q.name, q.tag) for q in panel), fail_fast=False)
-        verdicts = [_from_code(result, threshold, parse) for result in results]
+        verdicts = [_objection(r) or _from_code(q, r, threshold, parse) for q, r in zip(panel, results, strict=True)]
     else:  # the code goes first, so that an error in it costs no model calls
         code = iter(await review([q for q in panel if is_code(q.flow)], threshold, parse))
         models = iter(await review([q for q in panel if not is_code(q.flow)], threshold, parse))
@@ -41,6 +42,15 @@ def failed_check(result: Result[Any]) -> CheckFailed | None:
     return next((e for e in result.error.chain() if isinstance(e, CheckFailed)), None) if result.error else None
 
 
+def _objection(result: Result[Any]) -> Verdict | None:
+    """The verdict in an error that is about the work, rather than about the judge."""
+    if failed := failed_check(result):
+        return Verdict(False, feedback=failed.feedback)
+    if isinstance(result.error, Rejected) and result.error.path == result.path and result.error.code == "rejected":
+        return Verdict(False, feedback=result.error.reason or "")
+    return None
+
+
 def _failing_safe(decision: Decision[Verdict]) -> Verdict:
     if not decision.unreadable:
         return decision.require()
@@ -48,17 +58,17 @@ def _failing_safe(decision: Decision[Verdict]) -> Verdict:
     return Verdict(False, feedback="The review could not be read. Check the draft against the task yourself.")
 
 
-def _from_code(result: Result[Any], threshold: float | None, parse: Parser | None) -> Verdict:
+def _from_code(query: Query, result: Result[Any], threshold: float | None, parse: Parser | None) -> Verdict:
     """Code may give a verdict as a model does, or just say what is wrong, in text or a list: nothing, if it passes."""
-    if failed := failed_check(result):
-        return Verdict(False, feedback=failed.feedback)
     if isinstance(result.error, FlowTimeout):
         return Verdict(False, feedback=f"The check {result.error.message}.")
     said = plain(result.output)
     if result.verified is False:
         return Verdict(False, feedback=text_of(said))
-    explicit = isinstance(said, bool) or (isinstance(said, dict) and "passed" in said)
-    if not parse and ((result.verified and not explicit) or said in (None, "", [])):
+    if isinstance(query.flow, Approval):  # an edit is not the work that was shown, so it goes back as feedback
+        edited = said != plain(query.brief.to(query.flow))
+        return Verdict(not edited, feedback=f"Use this version:\n{text_of(said)}" if edited else "")
+    if not parse and (said in (None, "", []) or _is_printout(result)):
         return Verdict(True)
     try:
         return verdict("passed" if threshold is None else "either").read(result.output, parse)
@@ -67,3 +77,14 @@ def _from_code(result: Result[Any], threshold: float | None, parse: Parser | Non
             return Verdict(False, feedback=said if isinstance(said, str) else "\n".join(map(text_of, said)))
         fix = "Return True, False or what is wrong. A score from 0 to 1 needs threshold=."
         return Decision[Verdict](result, unreadable=str(problem)).require(fix)
+
+
+def _is_printout(result: Result[Any]) -> bool:
+    """Whether an output is only what commands gave, whose exit codes have had the say already."""
+    steps = [step for step in result.steps if step.ok]
+    if not steps:
+        return isinstance(result, CommandResult)
+    if result.best is steps[-1].best:
+        return _is_printout(steps[-1])
+    gathered = list(result.best.values()) if isinstance(result.best, dict) else result.best
+    return gathered == [step.best for step in steps] and all(map(_is_printout, steps))

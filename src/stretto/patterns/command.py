@@ -57,7 +57,7 @@ class Command(Flow[Any, Any, CommandResult]):
 
     def __post_init__(self) -> None:
         listed = isinstance(self.argv, list | tuple) and all(isinstance(a, str | os.PathLike) for a in self.argv)
-        argv = tuple(map(str, self.argv)) if listed else ()
+        argv = tuple(os.fspath(argument) for argument in self.argv) if listed else ()
         self._set(name=self.name or (os.path.basename(argv[0]) if argv else ""))  # noqa: PTH119
         super().__post_init__()
         fix = 'Write ["pytest", "-q"]. No shell is involved, so each argument is an item of its own.'

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
-from ..agents.agent import Agent
+from ..agents.agent import Agent, AgentResult
 from ..agents.output import read_json, without_thinking
 from ..core import (
     MAX_CONCURRENT,
@@ -131,10 +131,19 @@ async def decide_all(
     return [await _settled(query, result, form, parse) for query, result in zip(queries, results, strict=True)]
 
 
+def blame_agents(results: Iterable[Result[Any]]) -> None:
+    """Like `blame`, but only for answers that an agent gave last, so that no step's side effect is repeated."""
+    for result in results:
+        while result.steps and not isinstance(result, AgentResult):
+            result = result.steps[-1]
+        if result.ok and isinstance(result, AgentResult):
+            blame(result)
+
+
 def most_calls(flow: AnyFlow, count: Callable[[AnyFlow], int | None]) -> int | None:
     """The most model calls that one decision can take, its repair included."""
     if _free(flow):
-        return count(flow.replace(max_repairs=min(flow.max_repairs, 1), output=record(answer=TEXT)))  # type: ignore[attr-defined]
+        return count(_typed(flow, verdict(), None))
     calls = count(flow)
     return calls and calls * (1 if is_code(flow) else 2)
 

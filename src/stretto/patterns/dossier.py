@@ -137,7 +137,7 @@ class Dossier(Flow[Any, str, DossierResult]):
                 errors[name] = error
                 continue
             extract, source = decision.require(), comparable(texts[name])
-            kept = [pair for pair in extract.claims if is_quoted(pair[1], source)]
+            kept = [pair for pair in dict.fromkeys(extract.claims) if is_quoted(pair[1], source)]
             result.claims += [Claim(name, *pair) for pair in kept]
             result.rejected += (rejected := [Claim(name, *pair) for pair in extract.claims if pair not in kept])
             emit("dossier_source", source=name, claims=len(kept), rejected=len(rejected))

@@ -41,7 +41,7 @@ class Loop(Flow[In, Out, LoopResult[Out]]):
     body: FlowLike
     _: KW_ONLY
     judge: FlowLike | None = None
-    until: Callable[..., Any] | str | None = None
+    until: str | Callable[..., Any] | None = None
     """A function of the output (and the iteration), or a condition over `input`, `output` and `iteration`."""
     max_iterations: int = tuning(5)
     body_prompt: Wording = GO_ON
@@ -55,7 +55,7 @@ class Loop(Flow[In, Out, LoopResult[Out]]):
         self._require(not isinstance(self.until, Flow), "until is a flow", "Pass it as judge=.")
         require_inline(self, "until")
         if isinstance(self.until, str):
-            condition(self.until)
+            condition(self.until, ("input", "output", "iteration"))
 
     @property
     def output_type(self) -> Any:

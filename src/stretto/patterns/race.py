@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -17,7 +17,6 @@ from ..core import (
     Result,
     StrettoError,
     TooFewSucceeded,
-    blame,
     call_with,
     emit,
     sleep,
@@ -27,7 +26,7 @@ from ..core import (
 from ..core.functions import flow
 from .briefs import Brief, Wording
 from .checks import JUDGE, review
-from .decisions import Query, most_calls
+from .decisions import Query, blame_agents, most_calls
 from .options import Count, members, require_inline, require_range, total
 from .templates import condition
 
@@ -50,7 +49,7 @@ class Race(Flow[In, Out, RaceResult[Out]]):
 
     contenders: Sequence[FlowLike] | Mapping[str, FlowLike]
     _: KW_ONLY
-    accept: Callable[..., Any] | str | None = None
+    accept: str | FlowLike | None = None
     """A function of the output (and its result), a condition over `input` and `output`, or a flow that judges it."""
     min_success: int = 1
     """How many must be accepted before the first of them is declared the winner."""
@@ -68,7 +67,7 @@ class Race(Flow[In, Out, RaceResult[Out]]):
         require_range(self, "stagger", 0)
         require_inline(self, "accept")
         if isinstance(self.accept, str):
-            condition(self.accept)
+            condition(self.accept, ("input", "output"))
 
     def max_calls(self, count: Count) -> int | None:
         judging = most_calls(self.accept, count) if isinstance(self.accept, Flow) else 0
@@ -101,7 +100,8 @@ class Race(Flow[In, Out, RaceResult[Out]]):
             raise self._lost(len(accepted), refused)
         winner, best = next(iter(accepted.items()))
         emit("race_winner", winner=winner)
-        if losers := [result.name for result in results if result.status == "cancelled"]:
+        ended = {*refused, *accepted.values()}
+        if losers := [result.name for result in results if result not in ended]:
             emit("race_cancelled", cancelled=losers)
         for result in refused:
             if result.error:
@@ -118,8 +118,7 @@ class Race(Flow[In, Out, RaceResult[Out]]):
         return self.accept is None or bool(call_with(self.accept, result.output, result))
 
     def _lost(self, accepted: int, refused: Sequence[Result[Any]]) -> StrettoError:
-        if answers := [result for result in refused if result.ok]:
-            blame(*answers)
+        blame_agents(refused)
         reasons = "; ".join(f"{r.name}: {r.error.message if r.error else 'not accepted'}" for r in refused[:5])
         message = (
             f"{accepted} of {len(self.contenders)} gave an acceptable answer, and {self.min_success} must ({reasons})"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -48,7 +48,7 @@ class Relay(Flow[In, Out, RelayResult[Out]]):
 
     agents: Sequence[Node | FlowLike] | Mapping[str, Node | FlowLike]
     _: KW_ONLY
-    router: Callable[..., Any] | str
+    router: str | FlowLike
     """`router(last, history)` gets the turns' results, `last` being `None` at first, and gives a name or "done".
 
     It may also be a template over the names that a `Node` sees, or a flow that decides.

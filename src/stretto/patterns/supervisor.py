@@ -36,9 +36,9 @@ from .merging import survivors
 from .options import Count, largest, set_flows, total
 
 MANAGE = (
-    'You manage these workers. If the results so far let you answer the task, the action is "complete" and the output '
-    'is your whole answer. Otherwise it is "delegate", with a job for each worker that can start now. A worker sees '
-    "the task and its job but no results, so put what it needs in the job's input. Do not repeat a job that is done."
+    'You manage these workers. If the results so far let you answer the task, the action is "complete", with no jobs '
+    'and your whole answer as the output. Otherwise it is "delegate", with a job for each worker that can start now. '
+    "A worker sees the task and its job but no results, so put what it needs in the job's input. Repeat no job."
 )
 WORK = "Do your job, which is one part of the task, and give its result."
 FINISH = "No more jobs can be handed out. Answer the task now, from the results that you have, and say what is missing."

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import accumulate
-from math import comb
 from typing import Any
 
 from ..core import Result, as_text, plain
@@ -27,23 +26,28 @@ class Pile:
 class Tally:
     """Weights are exact, so that 0.1 and 0.2 tie with 0.3."""
 
-    def __init__(self, weights: Sequence[float], quorum: int | None, confidence: float | None) -> None:
+    def __init__(self, weights: Sequence[float], quorum: int | None, confidence: float | None, exact: bool) -> None:
         self._weights = [Fraction(str(weight)) for weight in weights]
         self._sums = [Fraction(0), *accumulate(self._weights)]
-        self._quorum, self._confidence = quorum, confidence
+        self._quorum, self._confidence, self._exact = quorum, confidence, exact
         self.piles: dict[str, Pile] = {}
         self.asked = self.counted = 0
 
     def add(self, answer: Any, ballot: Result[Any]) -> None:
         """Count the next ballot. One whose answer is `None` or blank is spoilt."""
         data = plain(answer)
-        if key := " ".join(data.split()).rstrip(".!").casefold() if isinstance(data, str) else _canonical(data):
-            shown = as_text(data).strip() if isinstance(data, str | list | dict) else data
-            pile = self.piles.setdefault(key, Pile(shown))
+        if key := self._key(data):
+            pile = self.piles.setdefault(key, Pile(as_text(data) if isinstance(data, list | dict) else data))
             pile.weight += self._weights[self.asked]
             pile.ballots.append(ballot)
             self.counted += 1
         self.asked += 1
+
+    def _key(self, data: Any) -> str:
+        if isinstance(data, str):
+            return data if self._exact else " ".join(data.split()).rstrip(".!").casefold()
+        whole = int(data) if isinstance(data, float) and data.is_integer() else data
+        return "" if data is None else json.dumps(whole, sort_keys=True)
 
     def quorum(self, more: int = 0) -> int:
         return self._quorum or max((self.asked + more) // 2 + 1, min(2, len(self._weights)))
@@ -68,15 +72,11 @@ class Tally:
         return bisect_left(range(len(self._weights) - self.asked), True, key=settled)
 
 
-def _canonical(data: Any) -> str:
-    whole = int(data) if isinstance(data, float) and data.is_integer() else data
-    return "" if data is None else json.dumps(whole, sort_keys=True)
-
-
 def _chance(first: int, second: int) -> float:
     """The chance that the answer with `first` ballots is truly more popular than that with `second`.
 
     From a uniform prior, its share of the two follows Beta(first + 1, second + 1); this is the mass above a half.
     """
     trials = first + second + 1
-    return 1 - sum(comb(trials, k) for k in range(second + 1)) / (1 << trials)
+    binomials = accumulate(range(second), lambda ways, k: ways * (trials - k) // (k + 1), initial=1)
+    return 1 - sum(binomials) / (1 << trials)

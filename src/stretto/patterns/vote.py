@@ -10,6 +10,7 @@ from itertools import cycle, islice
 from typing import Any
 
 from ..agents.agent import Agent
+from ..agents.prompts import compose
 from ..core import (
     MAX_CONCURRENT,
     AnyFlow,
@@ -23,7 +24,6 @@ from ..core import (
     TooFewSucceeded,
     as_flow,
     as_text,
-    blame,
     draft,
     emit,
     gather,
@@ -32,7 +32,7 @@ from ..core import (
     warn,
 )
 from .briefs import Brief, Parts, Wording, is_code, stand_in
-from .decisions import choice, decide, most_calls
+from .decisions import blame_agents, choice, decide, most_calls
 from .merging import survivors
 from .options import Count, members, require_inline, require_range, set_flows, total
 from .tally import Pile, Tally
@@ -71,7 +71,7 @@ class VoteResult(Result[Out]):
 class Vote(Flow[In, Out, VoteResult[Out]]):
     """Gives the first ballot for the winning answer. It buys ballots in batches, and stops once the outcome is settled.
 
-    Text is compared without regard to letter case, spacing or a final stop.
+    Unless there is a `key`, text is compared without regard to letter case, spacing or a final stop.
     """
 
     voters: FlowLike | Sequence[FlowLike] | Mapping[str, FlowLike]
@@ -135,24 +135,12 @@ class Vote(Flow[In, Out, VoteResult[Out]]):
         return total(*(count(voter) for _, voter, _ in self._seats), settling)
 
     async def execute(self, input: Any) -> VoteResult[Any]:
-        seats, ballots = self._seats, list[Result[Any]]()
-        if len(seats) > 1 and all(isinstance(v, Agent) and v.model == seats[0][1].model for _, v, _ in seats):  # type: ignore[attr-defined]
+        models = {_model(voter) if isinstance(voter, Agent) else seat for seat, (_, voter, _) in enumerate(self._seats)}
+        if len(models) == 1 < len(self._seats):
             warn("every voter uses the same model, so they may all be wrong in the same way")
-        tally = Tally(list(islice(cycle(self.weights or [1]), len(seats))), self.quorum, self.confidence)  # type: ignore[arg-type]
-        while needed := len(seats) - tally.asked if self.all_at_once else tally.needed():
-            calls = (self._ballot(input, number) for number in range(tally.asked, tally.asked + needed))
-            for ballot in await gather(calls, max_concurrent=self.max_concurrent, fail_fast=False):
-                ballots.append(ballot)
-                tally.add((self.key(ballot.output) if self.key else ballot.output) if ballot.ok else None, ballot)
-        survivors(ballots, tally.quorum())
-        if tally.counted < tally.quorum():
-            blame(*ballots)
-            message = f"{tally.counted} of {len(ballots)} ballots gave an answer, and {tally.quorum()} must"
-            raise TooFewSucceeded(message, fix="Give the voters a typed output=, or check key=.")
+        tally, ballots = await self._poll(input)
         piles = sorted(tally.piles.values(), key=lambda pile: -pile.weight)
-        counts = {
-            pile.answer: int(pile.weight) if pile.weight.denominator == 1 else float(pile.weight) for pile in piles
-        }
+        counts = {pile.answer: float(pile.weight) if self.weights else len(pile.ballots) for pile in piles}
         result: VoteResult[Any] = VoteResult(tally=counts, ballots=ballots)
         draft(result)
         emit("vote_tally", tally=counts, ballots=len(ballots))
@@ -168,18 +156,33 @@ class Vote(Flow[In, Out, VoteResult[Out]]):
         result.best, result.rests_on = winner.ballots[0].output, winner.ballots[:1]
         return result
 
+    async def _poll(self, input: Any) -> tuple[Tally, list[Result[Any]]]:
+        assert not isinstance(self.weights, Mapping)
+        weights = list(islice(cycle(self.weights or [1]), len(self._seats)))
+        tally, ballots = Tally(weights, self.quorum, self.confidence, exact=bool(self.key)), list[Result[Any]]()
+        while needed := len(weights) - tally.asked if self.all_at_once else tally.needed():
+            calls = (self._ballot(input, number) for number in range(tally.asked, tally.asked + needed))
+            for ballot in await gather(calls, max_concurrent=self.max_concurrent, fail_fast=False):
+                ballots.append(ballot)
+                tally.add((self.key(ballot.output) if self.key else ballot.output) if ballot.ok else None, ballot)
+        survivors(ballots, tally.quorum())
+        if tally.counted < tally.quorum():
+            blame_agents(ballots)
+            message = f"{tally.counted} of {len(ballots)} ballots gave an answer, and {tally.quorum()} must"
+            raise TooFewSucceeded(message, fix="Give the voters a typed output=, or check key=.")
+        return tally, ballots
+
     def _ballot(self, input: Any, number: int) -> Call:
         name, voter, stance = self._seats[number]
-        asked = (
-            Brief({"task": input}, f"{stance} Answer in just the form that is asked for.").prompt() if stance else input
-        )
-        return Call(voter, asked, name, number + 1)
+        if stance and (isinstance(voter, Agent) or isinstance(input, str)):  # a pattern may need its data as it is
+            input = compose({"task": input}, f"{stance} Answer in just the form that is asked for.")
+        return Call(voter, input, name, number + 1)
 
     async def _break_tie(self, input: Any, piles: Sequence[Pile]) -> Pile:
         tied = {as_text(pile.answer): pile for pile in piles}
         problem = f"the vote is tied between {', '.join(f'{answer!r:.60}' for answer in tied):.500}"
         if not self.aggregator:
-            blame(*(pile.ballots[-1] for pile in piles))
+            blame_agents(pile.ballots[-1] for pile in piles)
             raise Tied(problem, fix="Set aggregator=, add a voter, or narrow the answers with output= or key=.")
         answers = Parts({pile.ballots[0].name: pile.ballots[0].output for pile in piles})
         brief = Brief({"task": input, "answers": answers}, self.tie_prompt, "answers")
@@ -188,7 +191,9 @@ class Vote(Flow[In, Out, VoteResult[Out]]):
         return tied[chosen]
 
 
+def _model(agent: Agent[Any]) -> object:
+    return agent.model if isinstance(agent.model, str) else id(agent.model)
+
+
 def _likeness(voter: AnyFlow) -> object:
-    if isinstance(voter, Agent):
-        return voter.model if isinstance(voter.model, str) else id(voter.model), voter.instructions
-    return voter
+    return (_model(voter), voter.instructions) if isinstance(voter, Agent) else voter

@@ -18,9 +18,9 @@ from stretto import (
     Search,
     Supervisor,
     Vote,
+    with_reflection,
 )
 from stretto.core.values import hashed
-from stretto.patterns.reflection import with_reflection
 
 
 def dag(inner, kit):
