@@ -180,6 +180,13 @@ def test_where_a_flow_or_text_may_stand_a_members_name_is_the_member():
     assert (flow.sources["a"].instructions, flow.sources["b"], flow.sources["c"]) == ("reader", "Some text.", "reader")
 
 
+def test_an_agent_is_its_instructions_or_another_agents_name():
+    agents = {"scout": "recon", "critic": {"instructions": "scout"}, "writer": "Write."}
+    flow = from_data({"agents": agents, "flows": {"main": {"parallel": list(agents)}}})
+    assert [agent.name for agent in flow.children] == list(agents)
+    assert [agent.instructions for agent in flow.children] == [load("recon").instructions, "scout", "Write."]
+
+
 async def test_a_member_is_chosen_by_name(write, echo):
     assert list(load_team(write(FILE))) == ["a", "b", "main"]
     assert (await load("flow.yaml:a").run("x", model=echo)).output == "É(x)"

@@ -20,6 +20,7 @@ from stretto import (
     flow,
 )
 from stretto.definitions import Input, most_calls
+from stretto.integrations import CLIAgent
 from stretto.testing import FunctionModel, ScriptedModel
 
 A, B = Agent("a", instructions="A"), Agent("b", instructions="B", description="The second.")
@@ -140,6 +141,7 @@ async def anything(text: str) -> str:
         (Sequential([A, Parallel([A, B]), str]), 3),
         (Reflect(A, [B], max_iterations=2), 2 * (1 + 2)),
         (Each(A), None),
+        (CLIAgent(["agent"]), None),
         (Each([A, B]), 2),
         (Sequential([A, anything]), None),
         (Sequential([Each(A, budget=Budget(calls=9)), A]), 10),

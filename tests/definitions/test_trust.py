@@ -58,11 +58,14 @@ def test_trust_outlasts_other_edits_but_not_a_changed_command(write):
             load(write(text.replace("[ls]", changed)))
 
 
-def test_a_trusted_command_cannot_be_bent_by_use(write):
-    text = "flows:\n  check: {command: [ls]}\n"
-    trust(write(text))
+@pytest.mark.parametrize(
+    ("trusted", "change"),
+    [("{command: [ls]}", "argv: [pwd]"), ("{with_defaults: {flow: {workspace: recon}, model: fast}}", "directory: up")],
+)
+def test_what_is_trusted_cannot_be_bent_by_use(write, trusted, change):
+    trust(write(text := f"flows:\n  base: {trusted}\n"))
     with pytest.raises(Untrusted):
-        load(write(text + "  main: {use: check, argv: [pwd]}"))
+        load(write(text + f"  main: {{use: base, {change}}}"))
 
 
 def test_trust_is_for_one_file_and_can_be_ignored_or_withdrawn(write):

@@ -6,10 +6,12 @@ from functools import cache
 
 from ..agents.agent import Agent
 from ..agents.toolcalls import MAX_TOOL_CALLS
+from ..agents.tools import Tool
 from ..core import AnyFlow, Flow, FlowFunction
 from ..core.references import Reference
 from ..patterns.each import Each
 from ..patterns.options import Count, largest, total
+from .kinds import is_harmless
 
 
 def most_calls(flow: AnyFlow) -> int | None:
@@ -26,7 +28,7 @@ def most_calls(flow: AnyFlow) -> int | None:
             calls = max_calls(count)
         elif isinstance(flow, Agent):
             calls = _of_agent(flow, count)
-        elif isinstance(flow, FlowFunction | Reference) or (isinstance(flow, Each) and isinstance(flow.flow, Flow)):
+        elif _is_opaque(flow):
             calls = None
         else:
             calls = total(*map(count, flow.children))
@@ -34,6 +36,13 @@ def most_calls(flow: AnyFlow) -> int | None:
         return min((bound for bound in (calls, limit) if bound is not None), default=None)
 
     return count(flow)
+
+
+def _is_opaque(flow: AnyFlow) -> bool:
+    """Whether its fields do not show what it calls, as with another framework's agent, or how often."""
+    if isinstance(flow, FlowFunction | Reference) or (isinstance(flow, Each) and isinstance(flow.flow, Flow)):
+        return True
+    return not (flow.children or isinstance(flow, Tool) or is_harmless(type(flow)))
 
 
 def _of_agent(agent: Agent, count: Count) -> int | None:

@@ -103,15 +103,14 @@ def with_defaults(
         return flow
     if isinstance(flow, Defaults):
         return flow.replace(default_model=flow.default_model or model, inputs=flow.inputs or inputs or None)
-    flow = as_flow(flow)
-    return _recast(flow, _with_defaults(type(flow)), default_model=model, inputs=inputs or None)
+    kind: type = type(flow := as_flow(flow))
+    return _recast(flow, _with_defaults(kind), default_model=model, inputs=inputs or None)
 
 
 @cache
 def _with_defaults(kind: type) -> type:
-    return dataclass(frozen=True, eq=False, repr=False)(
-        type(kind.__name__, (Defaults, kind), {"__doc__": kind.__doc__})
-    )
+    made = type(kind.__name__, (Defaults, kind), {"__doc__": kind.__doc__, "__module__": kind.__module__})
+    return dataclass(frozen=True, eq=False, repr=False)(made)
 
 
 def _recast(flow: Any, kind: type, **more: Any) -> AnyFlow:

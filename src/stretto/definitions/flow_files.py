@@ -79,7 +79,10 @@ class FlowFile(Reader):
             called = name if name != "main" else file.stem if file else ""
             self._open.append(name)
             with self.at(where):
-                if where[0] == "agents" and not (isinstance(data, Mapping) and form_of(data, FLOW)[0]):
+                refers = (
+                    form_of(data, FLOW)[0] if isinstance(data, Mapping) else data != name and self.is_flow(str(data))
+                )
+                if where[0] == "agents" and not refers:
                     fields = data if isinstance(data, Mapping) else {"instructions": data}
                     flow = self.build(Agent, fields_of(fields, where), where, name)
                 else:

@@ -109,8 +109,7 @@ class Slot:
     model: bool = False
     a_type: bool = False
     text: bool = False
-    names_first: bool = False
-    """It is `FlowLike | str` and not `str | FlowLike`, so text that is a flow's name means that flow."""
+    prose: bool = False
     regex: bool = False
     scalars: list[Any] = field(default_factory=list)
     """Annotations that pydantic reads from JSON."""
@@ -119,6 +118,11 @@ class Slot:
     items: Slot | None = None
     collection: type = tuple
     values: Slot | None = None
+
+    @property
+    def names_first(self) -> bool:
+        """It takes a flow or text, and text that is a flow's name means that flow."""
+        return self.flow and self.text and not self.prose
 
     @property
     def part(self) -> type | None:
@@ -132,7 +136,7 @@ class Slot:
         return {snake(kind.__name__): kind for kind in family if kind is not self.part}
 
 
-def _family(kind: type) -> Iterator[type]:
+def _family(kind: Any) -> Iterator[type]:
     yield kind
     for subclass in kind.__subclasses__():
         if subclass.__module__ == kind.__module__:
@@ -150,7 +154,7 @@ def slot_of(annotation: Any, slot: Slot | None = None) -> Slot:
     elif origin in (None, NoneType):
         slot.none = True
     elif origin in (str, os.PathLike):
-        slot.text, slot.names_first = True, slot.flow
+        slot.text = True
     elif origin is re.Pattern:
         slot.regex = True
     elif origin is type:
@@ -193,11 +197,15 @@ def _hints(factory: Factory) -> dict[str, Any]:
         raise DefinitionError(f"an annotation of {factory.__name__} cannot be read: {error}", fix=fix) from None
 
 
-@cache
 def parameters(factory: Factory) -> dict[str, Parameter]:
     """What a dataclass, class or function is made from: its own fields first, and those of every flow last."""
+    return _parameters(factory)
+
+
+@cache
+def _parameters(factory: Factory) -> dict[str, Parameter]:
     plain_class = isinstance(factory, type) and not dataclasses.is_dataclass(factory)
-    hints = _hints(factory.__init__ if plain_class else factory)  # type: ignore[misc]
+    hints = _hints(factory.__init__ if plain_class else factory)
     fields = getattr(factory, "__dataclass_fields__", {})
     found = {}
     for name, given in inspect.signature(factory).parameters.items():
@@ -205,7 +213,8 @@ def parameters(factory: Factory) -> dict[str, Parameter]:
         if name in fields and fields[name].default_factory is not MISSING:
             default = fields[name].default_factory()
         if given.kind not in (given.VAR_POSITIONAL, given.VAR_KEYWORD) and (name not in fields or fields[name].compare):
-            found[name] = Parameter(slot_of(hints.get(name, Any)), default, given.kind is not given.KEYWORD_ONLY)
+            slot = slot_of(hints.get(name, Any), Slot(prose=name == "instructions"))
+            found[name] = Parameter(slot, default, given.kind is not given.KEYWORD_ONLY)
     shared = Flow.__dataclass_fields__ if fields else ()
     return dict(sorted(found.items(), key=lambda item: item[0] in shared))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from pkgutil import resolve_name
 from typing import Any
@@ -60,7 +61,7 @@ class _Schema:
         forms = [self.fields(kind), {"type": "null"}]
         if first := first_field(kind):
             slot = parameters(kind)[first].slot
-            forms += self.forms(Slot(**vars(slot) | {"values": None, "none": False}))
+            forms += self.forms(replace(slot, values=None, none=False))
         return {"description": (kind.__doc__ or "").strip().partition("\n")[0], "anyOf": forms}
 
     def fields(self, kind: Factory) -> Json:

@@ -62,8 +62,8 @@ def read_field(data: Json, key: str) -> Any:
 
 
 def record(name: str, fields: dict[str, Any]) -> Any:
-    made: Any = TypedDict(name, fields)  # type: ignore[operator]
-    return made
+    make: Any = TypedDict
+    return make(name, fields)
 
 
 def write_type(kind: Any) -> Json:

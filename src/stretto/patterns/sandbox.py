@@ -10,15 +10,16 @@ from __future__ import annotations
 import dataclasses
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, MappingView, Sized
+from collections.abc import Callable, Iterator, Mapping, Set, Sized, ValuesView
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, meta, nodes, pass_context
+from jinja2.exceptions import SecurityError
 from jinja2.parser import Parser
 from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 from ..core.errors import DefinitionError, LimitExceeded, suggest
@@ -112,9 +113,9 @@ def _pay(_: Context, value: Any) -> Any:
         value = list(value)
     todo = [value]
     while todo:
-        if isinstance(item := todo.pop(), Mapping | list | tuple | range | MappingView):
-            _spend(ITEM * (1 + len(item)))  # type: ignore[arg-type]
-            todo += [*item, *item.values()] if isinstance(item, Mapping) else item  # type: ignore[arg-type]
+        if isinstance(item := todo.pop(), Mapping | list | tuple | range | Set | ValuesView):
+            _spend(ITEM * (1 + len(item)))
+            todo += [*item, *item.values()] if isinstance(item, Mapping) else item
         elif dataclasses.is_dataclass(item) or hasattr(item, "__pydantic_serializer__"):
             _spend(len(repr(item)))
         else:
