@@ -175,14 +175,14 @@ async def test_build_input_may_be_a_template():
     assert result.output == "<gold: {{ plan }}>"
 
 
-async def test_a_state_sees_only_a_window_of_the_conversation(id):
+async def test_a_state_sees_the_opening_and_a_window_of_the_conversation(id):
     async def recall(turn: Turn):
-        return {"seen": [said.text for said in turn.history], "reply": turn.message.upper()}
+        return {"seen": [turn.opening, *(said.text for said in turn.history)], "reply": turn.message.upper()}
 
     machine = chat(recall, machine={"window": 3}, produces="seen")
     for message in "abcd":
         result = await machine.send(id, message)
-    assert (result.context["seen"], len(result.history)) == (["B", "c", "C"], 8)
+    assert (result.context["seen"], len(result.history)) == (["a", "B", "c", "C"], 8)
 
 
 @pytest.mark.parametrize("event", ["timeout", "error"])

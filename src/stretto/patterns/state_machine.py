@@ -215,11 +215,13 @@ class _Conversation:
         start = max(len(history) - window - 1, 0)
         recent = [said for place, said in enumerate(history[start:], start) if place != self.latest]
         message = None if self.latest is None else history[self.latest].text
-        return Turn(name, message, dict(self.result.context), recent[-window:] if window else [], self.error)
+        shown = recent[-window:] if window else []
+        opening = history[0].text if len(history) > len(shown) + 1 and self.latest != 0 else None
+        return Turn(name, message, dict(self.result.context), shown, opening, self.error)
 
     def note(self, name: str, state: State, outcome: Outcome) -> None:
         result, self.error = self.result, None
-        self.checks[name] = outcome.result and outcome.result.verified
+        self.checks[name] = outcome.result.verified if outcome.result else None
         if not outcome.result:
             return
         output = result.best = outcome.result.output

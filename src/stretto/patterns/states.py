@@ -62,6 +62,8 @@ class Turn:
     context: dict[str, Any]
     history: list[Said]
     """The rest of the recent conversation."""
+    opening: str | None = None
+    """How the conversation began, once `history` no longer reaches back to that."""
     error: str | None = None
     """The failure that led to this state, if one did."""
 
@@ -174,7 +176,12 @@ class State(Producer):
         state = f"{turn.state}: {self.description}" if self.description else turn.state
         # Quoted, so that nobody can write a line in the other's name.
         earlier = "\n".join([f"{said.role}: {_quoted(said.text)}" for said in turn.history])
-        material = {"state": state, "context": turn.context or None, "conversation": earlier or None}
+        material = {
+            "opening": turn.opening,
+            "state": state,
+            "context": turn.context or None,
+            "conversation": earlier or None,
+        }
         # So that it promises nothing that a guard will refuse. An agent that sets facts may open a guard itself.
         settled = self._guarded if self._form and not (self.produces or self.extract_output) else ()
         closed = [event for event in settled if not self.exit_for(event, context)]

@@ -150,6 +150,7 @@ class Board:
     def write(self, fact: str, value: Any, by: str | None = None) -> bool:
         """Set a fact, or with `None` forget it, and say whether it has never had that value before."""
         self._declared[fact] = None
+        self.authors.pop(fact, None)
         if by:
             self.authors[fact] = by
         for reader in self._readers[fact]:
