@@ -106,3 +106,8 @@ async def test_different_voters_get_the_input_as_it_is():
 
 async def test_a_key_is_compared_exactly():
     assert (await Vote(voters("a", "A", "A"), key=str).run("task")).tally == {"A": 2, "a": 1}
+
+
+async def test_confidence_is_not_gained_from_light_voters_while_heavy_ones_are_still_to_come():
+    panel = [slow(f"v{number}", 0, "a" if number < 6 else "b") for number in range(9)]
+    assert (await Vote(panel, weights=[1] * 6 + [10] * 3, confidence=0.95).run("task")).output == "b"

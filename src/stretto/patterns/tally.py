@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import accumulate
+from math import ceil, comb
 from typing import Any
 
 from ..core import Result, as_text, plain
@@ -29,6 +30,7 @@ class Tally:
     def __init__(self, weights: Sequence[float], quorum: int | None, confidence: float | None, exact: bool) -> None:
         self._weights = [Fraction(str(weight)) for weight in weights]
         self._sums = [Fraction(0), *accumulate(self._weights)]
+        self._heaviest = max(self._weights)
         self._quorum, self._confidence, self._exact = quorum, confidence, exact
         self.piles: dict[str, Pile] = {}
         self.asked = self.counted = 0
@@ -58,25 +60,27 @@ class Tally:
 
     def needed(self) -> int:
         """The fewest further ballots that could settle the vote, or all that are left. With 0, it is over."""
-        top = heapq.nlargest(2, self.piles.values(), key=lambda pile: pile.weight)
-        first, second, *_ = *top, Pile(None), Pile(None)
+        first, second, *_ = *heapq.nlargest(2, (pile.weight for pile in self.piles.values())), 0, 0
 
         def settled(more: int) -> bool:
             reach = self._sums[self.asked + more]
-            lead = first.weight + reach - self._sums[self.asked] - second.weight
-            if self.counted + more < self.quorum(more) or lead <= 0:
+            ahead, left = first + reach - self._sums[self.asked], self._sums[-1] - reach
+            if self.counted + more < self.quorum(more) or ahead <= second:
                 return False
-            sure = self._confidence and _chance(len(first.ballots) + more, len(second.ballots)) >= self._confidence
-            return bool(sure) or lead > self._sums[-1] - reach
+            if ahead > second + left or not self._confidence:
+                return ahead > second + left
+            # Counted in ballots of the greatest weight, and rounded against the leader.
+            unit = self._heaviest
+            return _chance(ahead // unit, ceil(second / unit), ceil(left / unit)) >= self._confidence
 
         return bisect_left(range(len(self._weights) - self.asked), True, key=settled)
 
 
-def _chance(first: int, second: int) -> float:
-    """The chance that the answer with `first` ballots is truly more popular than that with `second`.
+def _chance(first: int, second: int, left: int) -> float:
+    """The chance that the leader is still ahead at the end, even if all ballots `left` go to it or the runner-up.
 
-    From a uniform prior, its share of the two follows Beta(first + 1, second + 1); this is the mass above a half.
+    From a uniform prior on its share of the two, the number of those that it gets is beta-binomial.
     """
-    trials = first + second + 1
-    binomials = accumulate(range(second), lambda ways, k: ways * (trials - k) // (k + 1), initial=1)
-    return 1 - sum(binomials) / (1 << trials)
+    too_few = range(min((left + second - first) // 2, left) + 1)
+    ways = sum(comb(first + gets, first) * comb(second + left - gets, second) for gets in too_few)
+    return 1 - ways / comb(first + second + left + 1, left)

@@ -83,7 +83,7 @@ class Vote(Flow[In, Out, VoteResult[Out]]):
     aggregator: FlowLike | None = None
     """Reconciles prose and breaks ties. Without one, an agent on a voter's model does the first, and a tie raises."""
     confidence: float | None = None
-    """Also stop once the leader is this likely to be the voters' true favourite."""
+    """Also stop once the leader is this likely to win the full vote."""
     weights: Sequence[float] | Mapping[str, float] | None = None
     """For each voter, in order or by name."""
     quorum: int | None = None
