@@ -64,6 +64,7 @@ async def test_a_failure_shows_its_message_and_is_not_repeated_unasked():
     ).output == "done"
 
 
+@pytest.mark.live
 async def test_a_timeout_ends_the_program(tmp_path):
     with pytest.raises(FlowTimeout):
         await program(
@@ -86,6 +87,7 @@ async def test_a_budget_counts_its_runs_and_a_money_cap_needs_a_price():
     assert raised.value.result.best == "1"
 
 
+@pytest.mark.live
 async def test_two_of_them_write_in_their_own_worktrees_from_a_flow_file(tmp_path):
     def git(*arguments):
         return subprocess.check_output(["git", "-C", tmp_path, *arguments], text=True)

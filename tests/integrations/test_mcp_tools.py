@@ -53,6 +53,7 @@ def caller(server, *calls):
     return Agent("caller", model=FunctionModel(respond), tools=[server], output=list[str])
 
 
+@live
 async def test_an_agent_calls_a_servers_tool_and_a_replay_starts_no_server(pids, tmp_path):
     agent, store = caller(MCPServer(COMMAND), ADD), MemoryStore()
     result = await agent.run("go", store=store)

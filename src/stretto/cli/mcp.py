@@ -2,9 +2,8 @@
 
 import asyncio
 import math
-import signal
 import sys
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
@@ -32,12 +31,10 @@ def mcp(
     require_sdk()
     from ..integrations.mcp.catalogue import Catalogue
     from ..integrations.mcp.limits import Limits
-    from ..integrations.mcp.server import Tools, server
+    from ..integrations.mcp.server import Tools, serve
 
     budget = Budget(usd=None if max_usd == math.inf else max_usd, tokens=max_tokens, calls=max_calls)
     with redirect_stdout(sys.stderr):
         catalogue = Catalogue(targets or ())
     tools = Tools(catalogue, o.writable(store.expanduser().absolute()), model, Limits(budget, timeout))
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # an orderly stop, as for Ctrl-C
-    with suppress(KeyboardInterrupt):
-        asyncio.run(server(tools).run_stdio_async())
+    asyncio.run(serve(tools))

@@ -3,6 +3,8 @@
 import asyncio
 import inspect
 import json
+import os
+import signal
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import wraps
@@ -47,7 +49,7 @@ MaxCalls = Annotated[int | None, Field(ge=0, description="A limit on model calls
 
 
 class Tools:
-    """Each public method is a tool, and its docstring is what the assistant reads."""
+    """The four tools. Their docstrings are what the assistant reads."""
 
     def __init__(self, catalogue: Catalogue, store: SQLiteStore, model: str | None, limits: Limits) -> None:
         self._catalogue, self._store, self._model, self._limits = catalogue, store, model, limits
@@ -117,6 +119,11 @@ class Tools:
         if not step and not offset:
             about = self._standing(run_id) | {"cost": replies.cost(root.usage), "steps": replies.outline(root)} | about
         return replies.reply(about)
+
+    async def idle(self) -> None:
+        """Wait until no run is going, and let none start."""
+        for _ in range(MAX_RUNS):
+            await self._turns.acquire()
 
     def _standing(self, run_id: str) -> dict[str, Json]:
         return replies.standing(self._runs.info(run_id), self._store.path)
@@ -216,3 +223,17 @@ def server(tools: Tools) -> MCPServer:
         hints = types.ToolAnnotations(read_only_hint=tool in (tools.list_flows, tools.inspect_run))
         app.add_tool(_explaining(tool), description=inspect.getdoc(tool), annotations=hints, structured_output=False)
     return app
+
+
+async def serve(tools: Tools) -> None:
+    """Serve on stdio until the client hangs up or a signal comes. Either way, every run is stopped in good order."""
+    loop, signalled = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(signalled.set))
+    serving = asyncio.create_task(server(tools).run_stdio_async())
+    await asyncio.wait([serving, asyncio.create_task(signalled.wait())], return_when=asyncio.FIRST_COMPLETED)
+    if serving.done():
+        return serving.result()
+    serving.cancel()
+    await tools.idle()
+    os._exit(0)  # the SDK reads stdin in a thread that cannot be stopped, and a normal exit would wait for it
