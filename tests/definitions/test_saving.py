@@ -157,6 +157,13 @@ async def test_a_lambda_is_an_error_until_it_is_given_a_name():
     assert (await again(definition, {"doubled": doubled, "shout": shout}).run("x")).output == "XX"
 
 
+def test_a_function_may_have_the_name_of_a_built_in_tool():
+    def read(path: str) -> str:
+        return path
+
+    assert from_data(to_data(Agent(tools=[read])), functions=[read]).tools[0].function is read
+
+
 def test_two_functions_of_one_name_are_an_error():
     def adder(n):
         def add(number: int) -> int:

@@ -107,7 +107,9 @@ def test_a_file_may_not_hold_a_key():
 
 def test_drawing_data_runs_no_code(write):
     write(TOOLS, "tools.py")
-    assert "shout" in to_mermaid({"sequential": ["tools.py:shout", {"command": ["ls"]}]})
+    write(TOOLS, "../home/agents/tools.py")
+    write(AGENT.replace("grep", "tools.py:shout"), "../home/agents/helper.md")
+    assert "shout" in to_mermaid({"sequential": ["tools.py:shout", "helper", {"command": ["ls"]}]})
     assert not Path("ran").exists()
 
 

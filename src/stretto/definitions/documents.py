@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +68,7 @@ def read_text(file: Path) -> str:
         with file.open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)
         if len(content) <= MAX_BYTES:
-            return content.decode(json.detect_encoding(content)).replace("\r\n", "\n")
+            return TextIOWrapper(BytesIO(content), json.detect_encoding(content)).read()
         problem, fix = f"it is over {MAX_BYTES:,} bytes", "Pass data as input, not as part of the flow."
     except OSError as error:
         problem, fix = f"it cannot be read: {error.strerror}", "Check the path and its permissions."

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from ..core import AnyFlow, DefinitionError, Flow, Json, Step, suggest
 from ..core.references import Reference
+from .agent_files import AgentFile
 from .code import Functions, named
 from .documents import Document, Where, bounded
 from .flow_files import FlowFile
@@ -158,6 +159,9 @@ class _Sketch(FlowFile):
 
     def model(self, kind: str, *_: Any) -> Any:
         return kind
+
+    def agent(self, file: AgentFile) -> AnyFlow:
+        return super().agent(file) if file.scope == "bundled" else Reference(name=file.name)
 
     def python(self, reference: str, slot: Slot, where: Where) -> Any:
         return self.unknown(reference.rpartition(":")[2], slot, where)

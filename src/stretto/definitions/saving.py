@@ -51,7 +51,7 @@ class _Writer:
         self.sections: dict[str, dict[str, Json]] = {"agents": {}, "flows": {}}
         self._supplied = {id(value): name for name, value in supplied.items()}
         self._keys = {flow: name for name, flow in members.items()}
-        self._taken: dict[str, Any] = {**TOOLS, **helpers(), **supplied, **members}
+        self._taken: dict[str, Any] = {**helpers(), **supplied, **members}
         self._uses: Counter[AnyFlow] = Counter()
         for flow in members.values():
             self._count(flow)
@@ -132,7 +132,7 @@ class _Writer:
         """Agents, and flows that are used twice, become members. They then stay one object, with one limit."""
         if flow not in self._keys and (isinstance(flow, Agent) or self._uses[flow] > 1):
             key, number = flow.name.replace(":", "_"), 1
-            while key in self._taken or key == "main":
+            while key in self._taken or key in ("main", *TOOLS):
                 key = f"{flow.name.replace(':', '_')}_{(number := number + 1)}"
             self._keys[flow], self._taken[key] = key, flow
             self.member(key, flow)
