@@ -46,6 +46,7 @@ MISTAKES = {
     "max_iterations=0": lambda: Reflect(a, b, max_iterations=0),
     "two advocates": lambda: Debate([a]),
     "count=1 is": lambda: Vote([a, b], count=1),
+    "from 1 to 1000": lambda: Vote(a, count=10**9),
     "quorum=4": lambda: Vote(a, count=3, quorum=4),
     "confidence=95": lambda: Vote(a, confidence=95),
     'Did you mean "alpha"': lambda: Vote([a, b], weights={"alfa": 2}),

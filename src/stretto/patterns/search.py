@@ -31,6 +31,7 @@ from .decisions import TEXT, Form, Query, decide_all, field, most_calls, number,
 from .merging import survivors
 from .options import Count, require_range, set_flows, total
 
+MAX_CANDIDATES = 1000
 GENERATE = (
     "Give one complete solution to the task, and nothing else. Several attempts are being made, so take an approach of "
     "your own. If there is a draft, improve on it, using the feedback."
@@ -88,8 +89,9 @@ class Search(Flow[In, Out, SearchResult[Out]]):
         super().__post_init__()
         set_flows(self, "generator", "synthesizer")
         set_flows(self, "scorer", idempotent=True)
-        for name in ("candidates", "max_rounds", "max_concurrent"):
-            self._count(name)
+        self._count("candidates", 1, MAX_CANDIDATES)
+        self._count("max_rounds")
+        self._count("max_concurrent")
         self._count("beam_width", 1, self.candidates)
         require_range(self, "target", *((0, 100) if isinstance(self.scorer, Agent) else (-math.inf, math.inf)))
 

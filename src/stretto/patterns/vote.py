@@ -48,6 +48,7 @@ STANCES = (
 )
 RECONCILE = "These answers were given independently. Give the one answer to the task that they best support."
 BREAK_TIE = "The vote on the task is tied between these answers. Choose the right one."
+MAX_COUNT = 1000
 PROSE = 8
 """An answer of more words than this is not expected to match another."""
 
@@ -100,7 +101,7 @@ class Vote(Flow[In, Out, VoteResult[Out]]):
         super().__post_init__()
         self._set(voters=(voters := members(self.voters)))
         self._require(voters, "it has no voters", "Write Vote(agent, count=5), or Vote([first, second, third]).")
-        self._count("count", len(voters))
+        self._count("count", len(voters), max(len(voters), MAX_COUNT))
         self._count("quorum", 1, len(self._seats))
         self._count("max_concurrent")
         require_range(self, "confidence", 0.5, 1)
