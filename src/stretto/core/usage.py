@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -60,7 +61,8 @@ class Usage:
                 total += usd
             return total
         if isinstance(self.price, str):
-            self.price = _listed_price(self, self.price)
+            tokens = self.input_tokens, self.output_tokens, self.cached_tokens, self.cache_write_tokens
+            self.price = _listed_price(self.price, *tokens)
         return 0.0 if self.price is None and not self.total_tokens else self.price
 
     def one_call(self) -> Usage:
@@ -92,15 +94,13 @@ class Usage:
         return Usage(**{name: data[name] for name in _COUNTS}, estimated=data["estimated"], price=data["usd"])
 
 
-def _listed_price(usage: Usage, listing: str) -> float | None:
+@lru_cache(maxsize=4096)  # a lookup takes longer than all the rest of a request
+def _listed_price(listing: str, input: int, output: int, cached: int, cache_write: int) -> float | None:
     import genai_prices
 
     provider, _, model = listing.partition(":")
     tokens = genai_prices.Usage(
-        input_tokens=usage.input_tokens,
-        output_tokens=usage.output_tokens,
-        cache_read_tokens=usage.cached_tokens,
-        cache_write_tokens=usage.cache_write_tokens,
+        input_tokens=input, output_tokens=output, cache_read_tokens=cached, cache_write_tokens=cache_write
     )
     try:
         return float(genai_prices.calc_price(tokens, model, provider_id=provider or None).total_price)

@@ -145,7 +145,8 @@ class ModelCall(Effect):
             reply = await model.complete(request)
         except ModelError as error:
             error.details["retries"] = getattr(model, "retries", RETRIES)
-            context.usage = error.usage and self._reported(error.usage)
+            unsent = error.status is None and error.usage == Usage()  # it reached no server, so it is not a call
+            context.usage = Usage() if unsent else error.usage and self._reported(error.usage)
             raise
         except StrettoError:
             context.usage = Usage()

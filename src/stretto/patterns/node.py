@@ -10,6 +10,8 @@ from typing import Any
 from ..core import AnyFlow, DefinitionError, FlowLike, Result, as_flow, tuning
 from .templates import condition, template
 
+NAMES = ("input", "previous", "results", "history", "outputs", "statuses", "errors")
+
 
 @dataclass(slots=True)
 class Context:
@@ -40,8 +42,7 @@ class Context:
 
     def names(self, source: str) -> dict[str, Any]:
         """For a template: only those that it may mention, since each of the others takes time to gather."""
-        every = ("input", "previous", "results", "history", "outputs", "statuses", "errors")
-        return {name: getattr(self, name) for name in every if name in source}
+        return {name: getattr(self, name) for name in NAMES if name in source}
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,9 @@ class Node:
             raise DefinitionError(f'deps="{self.deps}" is not a list', fix=f'Write deps=["{self.deps}"].')
         vars(self).update(flow=as_flow(self.flow), deps=tuple(self.deps))
         if isinstance(self.transform, str):
-            template(self.transform)
+            template(self.transform, NAMES)
         if isinstance(self.when, str):
-            condition(self.when)
+            condition(self.when, NAMES)
         _ = self.target
 
     @cached_property
