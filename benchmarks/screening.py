@@ -31,6 +31,7 @@ ALPHABETS = {
 HOSTILE = [
     *("token=", "password: ", 'password="', "password='", 'key=\\"', "pass", "token=a.", "password=a1 ", "sk-", "eyJ"),
     *("://a:", "://a:b@", "Bearer ", "-----BEGIN " + "PRIVATE KEY-----", "ignore all ", "ignore your prompt ", "your"),
+    *("curl ", " login ", "machine a login ", "?sig=", "_KEY', '", "://" + "a" * 31),
     *("\u200d", "a\u200b", "\u0301\u0316", "\uff49", "\x1b]", "\x1b[1", " "),
     "\\-----BEGIN " + "PRIVATE KEY-----\n" + "A1" * 20,
 ]

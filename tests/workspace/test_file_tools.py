@@ -186,7 +186,8 @@ async def test_a_slice_of_a_private_key_is_redacted(repo):
 async def test_a_guess_at_a_secret_is_never_confirmed(repo):
     repo.put({"app.toml": SETTINGS})
     assert await grep("Tr0u") == "[Nothing found.]"
-    assert await grep("Tr0u|secret:") == await grep("zzzz|secret:")
+    for other in ("secret:", "cre", (await marker_in("app.toml"))[-5:-1]):
+        assert await grep(f"Tr0u|{other}") == await grep(f"zzzz|{other}")
     with pytest.raises(BadInput, match="not in the file"):
         await edit("app.toml", "Tr0u", "Tr0u")
 

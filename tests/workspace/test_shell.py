@@ -89,6 +89,8 @@ async def test_the_sandbox_can_change_only_the_workspace(repo, tmp_path, monkeyp
     boxed = trusted.replace(sandbox=[sys.prefix, sys.base_prefix])
     assert await boxed("touch made ../escaped && git log --format=%s") == "Exit code 0.\nChange"
     assert Path("made").exists() and not (tmp_path / "escaped").exists()
+    monkeypatch.setenv("STRETTO_CHECK", "touch ../escaped")
+    assert (await Workspace(ProjectTests(), sandbox=True).run()).verified and not (tmp_path / "escaped").exists()
     assert "Read-only" in await boxed("touch .git/x")
     assert not {"private", "HOST=inner"} & set((await boxed("cat ~/diary .env")).split())
     assert (await trusted.replace(sandbox=["~/diary"])("cat ~/diary")).endswith("private")

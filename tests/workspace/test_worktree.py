@@ -158,6 +158,7 @@ FINDINGS = [Finding("a b.py", 1, "One."), Finding("c.py", 1, "Two."), Finding("a
     [
         (False, ["x", "y"], ["x", "y"]),
         (False, Report("FINDINGS", "a", "b", findings=FINDINGS), [2, 1]),
+        (False, Report("CLEAN", "a", "b"), []),
         (True, "x", ["x", "x"]),
         (True, ["x", "y"], ["x", "y"]),
         (True, {"back": "y", "front": "x"}, ["x", "y"]),
@@ -170,7 +171,7 @@ async def test_tasks_come_from_the_input(project, several, input, tasks):
 
     result = await Worktree({"front": echo, "back": echo} if several else echo).run(input)
     assert list(result.outputs.values()) == tasks
-    assert "changed nothing" in result.warnings[0]
+    assert sum("changed nothing" in warning for warning in result.warnings) == len(tasks)
 
 
 KILLED = """
@@ -193,9 +194,8 @@ print(result.verified, result.branch, *result.branches.values())
 @pytest.mark.timeout(600)
 def test_it_survives_being_killed_during_its_git_commands(project, tmp_path):
     shim = tmp_path / "git"
-    shim.write_text(
-        f'#!/bin/sh\necho >> "$COUNT"\n[ $(wc -l < "$COUNT") -eq $MOMENT ] && kill -9 $PPID\nexec {shutil.which("git")} "$@"'
-    )
+    count = 'echo >> "$COUNT"; [ $(wc -l < "$COUNT") -eq $MOMENT ]'
+    shim.write_text(f'#!/bin/sh\n{count} && kill -9 $PPID\nexec {shutil.which("git")} "$@"')
     shim.chmod(0o755)
     for moment in range(1, 200, 5):
         run = [sys.executable, "-c", KILLED, str(tmp_path / f"{moment}.db")]

@@ -117,6 +117,9 @@ def _spans(text: str) -> list[_Span]:
         found += _private_keys(text)
     if "@" in text:
         found += _url_passwords(text)
+    for sign, pattern in _CONTEXTS:
+        if sign in text:
+            found += (m.span(1) for m in _compiled(pattern).finditer(text) if _is_secret("password", m[1]))
     if ":" in text or "=" in text or ">" in text:
         # Lowering other text could change its length.
         lowered = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
@@ -203,6 +206,20 @@ def _url_passwords(text: str) -> Iterator[_Span]:
             yield match.span(1)
 
 
+# Secrets known by what stands before them: a text that must be there, and a pattern whose group is the secret.
+# That text has no space, which would make looking for it in indented code several times slower.
+_ARGUMENT = r"""["']?([^\s"'\\<\[-][^\s"'\\]{0,200}+)"""
+_CONTEXTS = (
+    ("curl", rf"curl [^\n]{{0,200}}?(?<= )(?:-u|--user) [\"']?[\w.@-]{{1,80}}+:{_ARGUMENT}"),
+    ("login", rf" login [^\n]{{0,200}}?(?<= )(?:-p|--password) {_ARGUMENT}"),
+    ("machine", rf"machine \S{{1,200}}+ login \S{{1,80}}+ password {_ARGUMENT}"),
+    ("sig=", r"sig=(?<=[?&]sig=)([\w%+/=-]{20,}+)"),
+    ("Signature=", r"Signature=(?<=[?&-]Signature=)([\w%+/=~-]{20,}+)"),
+    ("@", r"://([0-9a-f]{32,64}+)@"),
+    ("Authorization", r"""Authorization["'], ?["']Bearer ([\w.~+/=-]{8,}+)"""),
+)
+
+
 # Secrets known by their name
 
 _NAME_WORDS = ("key", "token", "secret", "pass", "pwd", "auth", "credential", "cookie")
@@ -222,7 +239,7 @@ _NAME_CHARACTERS = ascii_letters + digits + "_-"
 # From one of the words to where a value would start, in lowered text.
 _ASSIGNMENT = r"""
     (?P<name> [\w-]{0,12}+ ) (?P<quote> \\?["'] \]? )?
-    (?: :\ ?[a-z][\w.\[\]|\ ]{1,30}? (?=\ =\ ) )?   # a type
+    (?: :\ ?&?[a-z][\w.\[\]|\ ]{1,30}? (?=\ =\ ) )?   # a type
     (?: (?:,|\r?\n) \s{0,40}+ (?:"value"|value) (?=:) )?   # a name and its value as two fields
     (?P<sign> [ \t]{0,40}+ (?: := | => | \?= | =(?!=) | :(?!:) | >(?=[^<\s]{1,200}+</) ) [ \t]{0,40}+ )
     (?: [|>]-?\r?\n[ ]{1,40}+ )?   # a YAML block

@@ -20,10 +20,9 @@ DEFAULT_ROLES = {
     "reflect": {"producer": "operator", "critics": "redteam"},
     "route": {"router": "controller"},
     "search": {"generator": "strategist", "scorer": "redteam"},
-    "vote": {"aggregator": "debrief"},
-    "worktree": {"writers": "operator", "integrator": "operator"},
+    "worktree": {"writers": "operator"},
 }
-"""For each pattern, the agent that fills a field which a flow file leaves out."""
+"""For each pattern, the agent that fills a field which it needs and a flow file leaves out."""
 
 
 def front_matter(text: str) -> tuple[str, str]:

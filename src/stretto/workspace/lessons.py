@@ -117,8 +117,8 @@ def _read(path: Path, topic: str) -> Iterator[str | None]:
                 if entry["version"] != VERSION:
                     yield None
                 elif entry["topic"] == topic:
-                    yield _note(as_text(entry["lesson"])) or None
-            except (ValueError, TypeError, KeyError, RecursionError):
+                    yield _note(entry["lesson"]) or None
+            except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
                 yield None
 
 

@@ -26,7 +26,7 @@ class Workspace(Flow[In, Out]):
     allow: bool | Sequence[str] | None = tuning(None)
     """Shell commands that need no approval, by their first words, as in `["pytest", "git diff"]`. `True` is all."""
     sandbox: bool | Sequence[str] | None = tuning(None)
-    """Run the shell tool in bubblewrap. A list names further paths that it may read, such as `~/.cargo`."""
+    """Run the shell tool and `ProjectTests` in bubblewrap. A list names further paths to read, such as `~/.cargo`."""
     secret_files: bool | None = tuning(None)
     """Open untracked files such as `.env` to the tools. What looks like a secret in them is still redacted."""
     shared_writes: bool | None = tuning(None)

@@ -12,6 +12,7 @@ from ..core import DefinitionError, Flow
 from ..patterns.command import Command
 from ..patterns.options import Count
 from .git import located, repeatable
+from .shell import confined
 
 _COMMANDS = (
     ("Makefile", rb"(?m)^test\s*:", "make test"),
@@ -24,8 +25,7 @@ _COMMANDS = (
 )
 
 
-@repeatable
-async def find_command() -> list[str]:
+def _command() -> list[str]:
     if named := shlex.split(os.environ.get("STRETTO_CHECK", "")):
         return named
     for name, sign, command in _COMMANDS:
@@ -33,6 +33,11 @@ async def find_command() -> list[str]:
             return command.split()
     fix = 'Name it, as in STRETTO_CHECK="pytest -q", and resume.'
     raise DefinitionError(f"no test command is known for {located()}", fix=fix)
+
+
+@repeatable
+async def find_command() -> tuple[str, list[str]]:
+    return (argv := _command())[0], await confined(argv)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,4 +50,5 @@ class ProjectTests(Flow[Any, Any]):
         return 0
 
     async def execute(self, input: Any) -> Any:
-        return await Command(await find_command(), output="input")(input)
+        program, argv = await find_command()
+        return await Command(argv, name=program, output="input")(input)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..core import DefinitionError, setting
-from .folder import Folder, is_secret
+from .folder import Folder, is_secret, workspace
 from .git import Git
 
 _PLAIN = r"""(?:[\w @%+=:,./*-]|'[^'\n]*'|"[^"$`\\!\n]*")+"""
@@ -28,10 +28,14 @@ def needs_approval(command: str) -> bool:
     return not any(words[: len(start)] == start for start in map(shlex.split, allowed))
 
 
-async def argv_for(command: str, folder: Folder) -> list[str]:
-    shell = ["cmd", "/d", "/c", command] if sys.platform == "win32" else ["sh", "-c", command]
-    readable = setting("sandbox", False)
-    return shell if readable is False else [*await _sandbox(folder, [] if readable is True else readable), *shell]
+def argv_for(command: str) -> list[str]:
+    return ["cmd", "/d", "/c", command] if sys.platform == "win32" else ["sh", "-c", command]
+
+
+async def confined(argv: list[str]) -> list[str]:
+    """A command as it is, or inside the sandbox if the user has asked for that."""
+    folder, readable = workspace(), setting("sandbox", False)
+    return argv if readable is False else [*await _sandbox(folder, [] if readable is True else readable), *argv]
 
 
 def require_bubblewrap() -> None:

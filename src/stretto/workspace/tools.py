@@ -16,15 +16,16 @@ from ..agents.tools import FunctionTool
 from ..core import BadInput, warn
 from ..core.processes import Process
 from ..core.secrets import MARKER
-from ..core.text import clip
+from ..core.text import clip, visible
 from .document import Document
 from .folder import Folder, workspace
-from .shell import argv_for, needs_approval
+from .shell import argv_for, confined, needs_approval
 
 MAX_CHARS = 30_000
 MAX_LINE = 2_000
 MAX_ENTRIES = 200
 MAX_SECONDS = 1_800
+_WORD = r"(?i)(?![\da-f]+$)(?:[\w =-]|\\[.(])+"
 _MORE = "\n[More was left out. {}]"
 
 
@@ -91,13 +92,15 @@ async def grep(pattern: str, path: str = ".", glob: str = "", ignore_case: bool 
     folder, search = workspace(), _searcher(pattern, ignore_case)
     names = await _matching(folder, path, glob)
     contents, unread = await folder.contents(names), []
+    # What is found must not depend on a secret, or it would confirm a guess. So redacted text is searched, except
+    # that for words which no marker holds, a file without them is passed over at once.
+    words = all(re.fullmatch(_WORD, word) and word.lower() not in "secret" for word in pattern.split("|"))
 
     def hits() -> Iterator[str]:
         for name, data in zip(names, contents, strict=True):
             if data is None:
                 unread.append(name)
-            # Only redacted text is searched, or a match would confirm a guess at a secret.
-            elif (document := Document.decode(data)) and search(document.shown):
+            elif (document := Document.decode(data)) and search(visible(document.text) if words else document.shown):
                 for number, line in enumerate(document.lines, 1):
                     if match := search(line):
                         start = max(len(line.encode()[: match.start()].decode(errors="ignore")) - 150, 0)
@@ -137,7 +140,7 @@ async def shell(command: str, timeout: Annotated[float, Field(gt=0, le=MAX_SECON
     """
     if marker := MARKER.search(command):
         raise BadInput(f"{marker[0]} stands for a secret, and cannot be used in a command.")
-    ended = await Process(await argv_for(command, workspace()), timeout=timeout).run()
+    ended = await Process(await confined(argv_for(command)), timeout=timeout).run()
     outcome = f"Stopped after {timeout:g} seconds" if ended.timed_out else f"Exit code {ended.code}"
     hint = "To see it, send the output to a file and read that."
     return f"{outcome}.\n{clip(Document(ended.text).shown, MAX_CHARS, hint)}".rstrip()

@@ -1,7 +1,7 @@
-# Split a codebase into areas, explore them side by side, and merge the reports. Changes nothing.
 flows:
   main:
     orchestrate:
+      description: Splits a codebase into areas, explores them side by side, and merges the reports. Changes nothing.
       planner: commander
       worker: recon
       synthesizer: debrief

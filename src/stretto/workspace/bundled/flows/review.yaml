@@ -1,4 +1,4 @@
-# Review BASE..HEAD once. This is the flow behind `stretto review`.
 flows:
   main:
-    review: {}
+    review:
+      description: Reviews the change BASE..HEAD once, and says CLEAN, FINDINGS or PARTIAL. Changes nothing.

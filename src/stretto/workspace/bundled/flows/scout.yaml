@@ -1,6 +1,6 @@
-# Locate the code that a question concerns, then explain it. Changes nothing.
 flows:
   main:
     sequential:
+      description: Locates the code that a question concerns, then explains it. Changes nothing.
       steps: [recon, analyst]
       with_history: true
