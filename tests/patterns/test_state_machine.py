@@ -20,13 +20,13 @@ from stretto import (
     Guarded,
     InvalidOutput,
     LimitExceeded,
+    NoTransition,
     RunBusy,
     State,
     StateMachine,
     Transition,
     Turn,
 )
-from stretto.patterns.state_machine import NoTransition
 
 pytestmark = pytest.mark.looptime
 
@@ -66,7 +66,7 @@ async def test_the_example_talks_until_it_hands_over_with_one_request_a_turn(id)
     assert (first.status, first.state, first.reply) == ("paused", "help", "Try the ink.")
     last = await main.send(id, "It is full.", model=model)
     assert (last.output, last.visited) == ("Blank pages; the ink is full.", ["help", "help", "hand_over"])
-    assert model.requests[0].schema["properties"]["event"]["enum"] == ["resolved", "escalate", "continue"]
+    assert model.requests[0].schema["properties"]["event"]["enum"] == ["continue", "resolved", "escalate"]
     assert all(text in model.requests[1].prompt for text in ("Blank pages.", "Try the ink.", "It is full."))
 
 

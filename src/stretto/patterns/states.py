@@ -133,7 +133,7 @@ class State(Producer):
         events = dict.fromkeys(exit.event for exit in self.exits if exit.event not in FAILURES)
         if not events.keys() - {CONTINUE}:
             return ()
-        return tuple(events | {CONTINUE: None} if self.wait or len(events) == 1 else events)
+        return tuple({CONTINUE: None} | events if self.wait or len(events) == 1 else events)
 
     @cached_property
     def _meanings(self) -> str:
