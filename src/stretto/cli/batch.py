@@ -105,21 +105,22 @@ async def _each_row(
 
 def _survey(source: Source, flow: AnyFlow, columns: Sequence[str]) -> tuple[int, list[str]]:
     """How many rows there are, and their columns. A fault in the file is raised here, before any spending."""
-    total, names, usable = 0, dict[str, None](), False
+    total, names, fits = 0, dict[str, None](), False
     for row in source:
         total += 1
         if len(names) <= MOST_COLUMNS:
             names |= dict.fromkeys(row.cells)
-        usable = usable or row.file is not None or _usable(row, flow, columns)
+        fits = fits or row.file is not None or _fits(row, flow, columns)
     if not total:
         raise UsageError(f"{source.path} has no rows", fix="A CSV file needs its column names, and then the rows.")
-    if not usable:
+    if not fits:
+        next(iter(source)).input_for(flow, columns)  # its own error says more, such as which column is misspelt
         message = f"no row of {source.path} fits {flow.name}, which takes {flow.input_codec}"
         raise UsageError(message, fix=f"Choose its input with --column, from: {one_line(', '.join(names), 300)}.")
     return total, list(names)
 
 
-def _usable(row: Row, flow: AnyFlow, columns: Sequence[str]) -> bool:
+def _fits(row: Row, flow: AnyFlow, columns: Sequence[str]) -> bool:
     try:
         return takes(flow, row.input_for(flow, columns))
     except StrettoError:

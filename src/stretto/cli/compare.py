@@ -31,6 +31,7 @@ EXPECTED = "expected"
 
 @dataclass(frozen=True)
 class Case:
+    number: int
     row: Row
     expected: Json
     inputs: Sequence[Any]
@@ -70,8 +71,7 @@ def compare(
             with interruption.calling(bulk.interrupt), bar(len(cases), "case", quiet=quiet) as advance:
 
                 async def do(case: Case) -> list[Trial]:
-                    pairs = zip(jobs.values(), case.inputs, strict=True)
-                    found = [await _trial(bulk, job, input, case, judging or match) for job, input in pairs]
+                    found = await _trials(bulk, list(jobs.values()), case, judging or match)
                     advance("")
                     return found
 
@@ -95,6 +95,13 @@ def compare(
         again = shlex.join(["--run-id", run_id])
         say(f"Left out for every flow: {count(standings.left_out, 'case')}. To finish, run it again with {again}")
     raise typer.Exit(bulk.stopped(interruption.status) or (FAILED if standings.left_out else DONE))
+
+
+async def _trials(bulk: Bulk, jobs: Sequence[Job], case: Case, scorer: Job | Match) -> list[Trial]:
+    """The flows take turns at going first, so that none always meets the cold connection or cache."""
+    order = sorted(range(len(jobs)), key=lambda place: (place - case.number) % len(jobs))
+    found = {place: await _trial(bulk, jobs[place], case.inputs[place], case, scorer) for place in order}
+    return [found[place] for place in sorted(found)]
 
 
 async def _trial(bulk: Bulk, job: Job, input: Any, case: Case, scorer: Job | Match) -> Trial:
@@ -150,7 +157,7 @@ def _cases(source: Source, jobs: dict[str, Job], columns: Sequence[str], expecte
             raise UsageError("this case has no expected answer", path=row.place, fix="Give it one, or use --judge.")
         if not row.file and row.cells.keys() <= {column}:
             raise UsageError("this case has no input", path=row.place, fix='Add a column "input".')
-        case = Case(row, answer, [row.input_for(job.flow, columns, [column]) for job in jobs.values()])
+        case = Case(len(cases), row, answer, [row.input_for(job.flow, columns, [column]) for job in jobs.values()])
         if (first := cases.setdefault(digest(plain(case.inputs)), case)).expected != answer:
             message = f"this input is at {first.row.place} too, with another expected answer"
             raise UsageError(message, path=row.place, fix="Keep one of the two.")

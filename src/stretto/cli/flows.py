@@ -22,7 +22,7 @@ Moment = Literal["start", "answer", "both"]
 
 
 def interactive() -> bool:
-    return sys.stdin.isatty() and sys.stderr.isatty()
+    return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
 
 
 def load_flow(target: str, *, headless: bool = False) -> AnyFlow:

@@ -1,0 +1,152 @@
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import HealthCheck, given, settings, strategies as st
+
+from stretto.cli.rows import Source
+
+UPPER = "main = agent('a')"
+
+
+def table(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def batch(stretto, inputs, *options):
+    stretto.write("rows.jsonl", "".join(json.dumps(input) + "\n" for input in inputs))
+    return stretto("batch", "f.py", "rows.jsonl", *options)
+
+
+def outputs(ran):
+    return [line["output"] for line in ran.lines]
+
+
+def test_results_keep_the_rows_order_and_columns(stretto):
+    stretto.flow("@step\nasync def main(n: int) -> int:\n    await asyncio.sleep(n / 100)\n    return -n")
+    ran = stretto("batch", "f.py", stretto.write("r.csv", "status,N\nx,3\ny,1\n"), "--column", "n")
+    found = [(row["status"], row["result.output"], row["result.status"]) for row in table(ran.out)]
+    assert ran.status == 0 and found == [("x", "-3", "completed"), ("y", "-1", "completed")]
+
+
+def test_a_rerun_does_only_what_is_missing_however_the_rows_move(stretto):
+    stretto.flow(UPPER)
+    batch(stretto, "aba")
+    assert outputs(batch(stretto, "cba")) == ["C", "B", "A"]
+    assert stretto.calls == ["a:a", "a:b", "a:c"]
+
+
+def test_a_failed_row_stops_no_other_and_is_tried_again(stretto):
+    stretto.flow("main = agent('a') >> step(lambda name: pathlib.Path(name).read_text())")
+    stretto.write("B", "b")
+    ran = batch(stretto, "ab", "-j", "1")
+    assert ran.status == 1 and outputs(ran) == [None, "b"] and "rows.jsonl:1 failed" in ran.err
+    stretto.write("A", "a")
+    assert outputs(batch(stretto, "ab")) == ["a", "b"] and len(stretto.calls) == 2
+
+
+def test_one_budget_covers_every_restart_and_removed_rows(stretto):
+    stretto.flow(UPPER)
+    ran = batch(stretto, "abcdef", "--max-calls", "2")
+    assert ran.status == 1 and [line["status"] for line in ran.lines] == ["completed"] * 2 + ["unfinished"] * 4
+    assert outputs(batch(stretto, "xa")) == [None, "A"] and len(stretto.calls) == 2
+    assert batch(stretto, "abcdef", "--max-calls", "6").status == 0 and len(stretto.calls) == 6
+
+
+def test_a_paused_row_is_answered_within_the_batchs_budget(stretto):
+    stretto.flow("main = agent('a') >> Approval() >> agent('b')")
+    ran = batch(stretto, "ab", "--max-calls", "2")
+    assert ran.status == 3
+    refused = stretto(*ran.offered("--approve"))
+    assert refused.status == 1 and "the batch" in refused.err
+    assert stretto(*ran.offered("--approve")[:2], *ran.offered()[-2:], "--max-calls", "3").status == 0
+    assert outputs(batch(stretto, "ab")) == ["A", None] and len(stretto.calls) == 3
+
+
+def test_an_error_that_every_row_would_meet_stops_the_batch(stretto):
+    stretto.flow("main = Agent('a')")
+    ran = batch(stretto, range(50), "-j", "1")
+    assert ran.status == 2 and ran.err.count("no model is set") == 1
+    assert sum(bool(line["error"]) for line in ran.lines) == 1
+
+
+def test_rows_of_a_changed_flow_are_never_mixed_in_unasked(stretto):
+    stretto.flow(UPPER)
+    batch(stretto, "a")
+    stretto.flow("main = agent('a', str.lower, instructions='Whisper.')")
+    assert batch(stretto, "ab").status == 2
+    assert outputs(batch(stretto, "ab", "--keep-finished")) == ["A", "b"]
+    assert outputs(batch(stretto, "ab", "--store", "new.db")) == ["a", "b"]
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+cmd", "-2+3", "@SUM(A1)", " \n=1", "\t=1", "\x1b[m=1", "\uff1d1"])
+def test_no_cell_becomes_a_formula(stretto, text):
+    stretto.flow("main = step(lambda text: text)")
+    batch(stretto, [{text: text}], "-o", "out.csv")
+    header, row = csv.reader(io.StringIO((stretto.folder / "out.csv").read_text("utf-8")))
+    assert header[0][0] == row[0][0] == row[1][0] == "'"
+
+
+def test_a_typed_output_gets_a_column_for_each_field(stretto):
+    stretto.flow("class Tag(BaseModel):\n    kind: str\nmain = agent('a', lambda _: {'kind': 'bug'}, output=Tag)")
+    assert table(stretto("batch", "f.py", stretto.write("r.csv", "text\nx\n")).out)[0]["output.kind"] == "bug"
+
+
+def test_a_folders_files_are_its_rows(stretto):
+    stretto.flow(UPPER)
+    for name, content in {"b.txt": "b", "sub/a.md": "a", ".env": "key", "c.bin": b"\xff\0"}.items():
+        stretto.write(f"docs/{name}", content)
+    for _ in range(2):
+        summary = stretto("batch", "f.py", "docs", "-o", "docs/out.csv", "--json").json
+    assert (summary["rows"], summary["failed"], summary["reused"]) == (3, 1, 2)
+    rows = table((stretto.folder / "docs/out.csv").read_text())
+    assert [(row["file"], row["output"]) for row in rows] == [("b.txt", "B"), ("c.bin", ""), ("sub/a.md", "A")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '\ufeffid,text\r\n1,"a, b"\r\n2,c\r\n',
+        "id;text\n1;a, b\n2;c",
+        "sep=;\nid;text\n1;a, b\n2;c\n",
+        "id\ttext\r1\ta, b\r2\tc\r",
+        '\n,,\nid , text,\n\n1, "a, b",\n2, c,\n,,\n',
+        ',id,text\n0,1,"a, b"\n1,2,c\n',
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(stretto, content):
+    rows = Source(stretto.folder / stretto.write("r.CSV", content))
+    assert [row.cells for row in rows] == [{"id": "1", "text": "a, b"}, {"id": "2", "text": "c"}]
+
+
+@settings(derandomize=True, max_examples=40, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.tuples(*[st.text('ab,;|\t"\né').map("x{}".format)] * 2), min_size=1), st.sampled_from(",;\t|"))
+def test_what_a_csv_writer_wrote_is_read_back(tmp_path, rows, delimiter):
+    with (tmp_path / "r.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows([("one", "two"), *rows])
+    assert [tuple(row.cells.values()) for row in Source(tmp_path / "r.csv")] == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("r.csv", "Tickets\nid;text\n1;a\n2;b\n", "title"),
+        ("r.csv", "Tickets,\nid,text\n1,a\n", "title"),
+        ("r.csv", 'text\na\n"open\nb\n', "r.csv:3"),
+        ("r.csv", "text,text\na,b\n", "two columns"),
+        ("r.csv", "text\n", "no rows"),
+        ("r.csv", "text\né\n".encode("cp1252"), "UTF-8"),
+        ("r.jsonl", '"a"\n{oops\n', "r.jsonl:2"),
+        ("r.xlsx", "", "CSV UTF-8"),
+    ],
+)
+def test_a_faulty_file_is_refused_before_any_call(stretto, name, content, message):
+    ran = stretto("batch", stretto.flow(UPPER), stretto.write(name, content))
+    assert ran.status == 2 and message in ran.err and not stretto.calls
+
+
+def test_a_misspelt_column_or_an_output_that_is_the_input_is_refused(stretto):
+    arguments = "batch", stretto.flow(UPPER), stretto.write("r.csv", "text\na\n")
+    assert 'Did you mean "text"?' in stretto(*arguments, "-c", "txet").err
+    assert stretto(*arguments, "-o", "./r.csv").status == 2 and not stretto.calls

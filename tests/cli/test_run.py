@@ -1,0 +1,167 @@
+import subprocess
+import sys
+
+import pytest
+from servers import Server, error
+
+from stretto.testing import forbid_real_requests
+
+PIPELINE = 'main = agent("first") >> agent("second", lambda text: f"{text}!")'
+
+
+def test_the_answer_goes_to_stdout_and_all_else_to_stderr(stretto):
+    stretto.flow('print("loading")\nmain = agent("first") >> step(lambda text: print("working") or text)')
+    ran = stretto("run", "f.py", "hi")
+    assert (ran.status, ran.out) == (0, "HI\n")
+    assert "completed  sequential/first" in ran.err and "loading" in ran.err and "working" in ran.err
+    assert "1 model call" in ran.err.splitlines()[-1] and "$0.0000" in ran.err.splitlines()[-1]
+
+
+def test_json_gives_the_whole_result(stretto):
+    result = stretto("run", stretto.flow(PIPELINE), "hi", "--json", "--run-id", "r").json
+    assert (result["run_id"], result["status"], result["output"]) == ("r", "completed", "HI!")
+    assert result["usage"]["calls"] == 2
+
+
+def test_quiet_prints_only_the_answer_and_warnings(stretto):
+    stretto.flow('@flow\nasync def main(text):\n    warn("careful")\n    return text')
+    ran = stretto("run", "f.py", "hi", "-q")
+    assert (ran.out, ran.err) == ("hi\n", "Warning: main: careful\n")
+
+
+def test_an_answer_that_failed_its_check_exits_4(stretto):
+    stretto.flow("@flow\nasync def main(text):\n    return Result(text, verified=False)")
+    ran = stretto("run", "f.py", "hi")
+    assert (ran.status, ran.out) == (4, "hi\n") and "NOT verified" in ran.err
+
+
+def test_no_text_can_steer_the_terminal_but_json_is_exact(stretto):
+    hostile = "a\x1b]0;title\x07\x1b[2J\x9b1m\u202eb"
+    stretto.flow(f"main = agent({hostile!r}, lambda _: {hostile!r}) >> step(lambda text: text)")
+    plain, exact = stretto("run", "f.py", "hi", "--run-id", "r"), stretto("run", "f.py", "hi", "--json")
+    assert plain.out == "ab\n" and exact.json["output"] == hostile
+    for ran in (plain, exact, stretto("show", "r"), stretto("show", "r", "--json")):
+        assert (ran.out + ran.err).replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize(
+    ("source", "arguments", "expected"),
+    [
+        ("lambda text: [text]", ['["a"]'], ['["a"]']),
+        ("lambda text: [text]", ['["a"]', "--json-input"], [["a"]]),
+        ("lambda text: [text]", ["@in.txt"], ["é\nb\n"]),
+        ("lambda text: [text]", ["@@handle"], ["@handle"]),
+        ("lambda file: [file['media_type']]", ["@in.PNG"], ["image/png"]),
+        ("lambda a, b: [a, b]", ["--set", "a=x=y", "--set", "b=@in.txt"], ["x=y", "é\nb\n"]),
+        ("Each(agent('a'))", ['["a", "b"]'], ["A", "B"]),
+    ],
+)
+def test_input_is_read_as_the_flow_takes_it(stretto, source, arguments, expected):
+    stretto.write("in.txt", "\ufeffé\r\nb\r\n")
+    stretto.write("in.PNG", b"\x89PNG")
+    stretto.flow(f"from stretto import as_flow\nmain = as_flow({source})")
+    assert stretto("run", "f.py", *arguments, "--json").json["output"] == expected
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing.py"], "there is no file missing.py"),
+        (["f.py:mainn"], 'Did you mean "main"?'),
+        (["f.py", "@missing.txt"], "there is no file missing.txt"),
+        (["f.py", "@wide.txt"], "wide.txt is not UTF-8"),
+        (["f.py", "@."], "cannot read ."),
+        (["f.py", "{", "--json-input"], "not valid JSON"),
+        (["f.py", "--set", "a"], "NAME=VALUE"),
+        (["f.py:number", "many"], "Pass a valid int"),
+        (["f.py", "hi"], "no model is set"),
+    ],
+)
+def test_a_mistake_exits_2_with_one_message(stretto, arguments, message):
+    stretto.write("wide.txt", "hi".encode("utf-16"))
+    stretto.flow('main = Agent("a")\n@step\ndef number(n: int) -> int: ...')
+    ran = stretto("run", *arguments)
+    assert (ran.status, ran.out, ran.err.count("Error:")) == (2, "", 1) and message in ran.err
+    assert stretto("run", *arguments, "--json").json["error"]["message"]
+
+
+def test_a_servers_refusal_exits_1(stretto, monkeypatch):
+    with Server(error(401, "bad key")) as server, forbid_real_requests(False):
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        ran = stretto("run", stretto.flow('main = Agent("a")'), "hi", "--model", "openai-chat:m")
+    assert ran.status == 1 and "bad key" in ran.err
+
+
+def test_an_exception_in_the_users_code_shows_its_line(stretto):
+    stretto.write("f.py", "import json\nfrom stretto import step\n\n@step\ndef main(text):\n    json.loads(text)\n")
+    ran = stretto("run", "f.py", "hi")
+    assert ran.status == 1 and "f.py:6: json.loads(text)" in ran.err and "Traceback" not in ran.err
+
+
+def test_the_same_run_id_calls_nothing_again_and_refuses_another_input(stretto):
+    stretto.flow(PIPELINE)
+    assert [stretto("run", "f.py", "hi", "--run-id", "r").out for _ in range(2)] == ["HI!\n", "HI!\n"]
+    assert stretto("run", "f.py", "other", "--run-id", "r").status == 2
+    assert len(stretto.calls) == 2
+
+
+def test_a_spent_budget_offers_the_command_that_finishes_the_run(stretto):
+    ran = stretto("run", stretto.flow(PIPELINE), "hi", "--max-calls", "1")
+    assert ran.status == 1
+    assert stretto(*ran.offered()).out == "HI!\n" and len(stretto.calls) == 2
+
+
+def test_raising_one_limit_keeps_the_others(stretto):
+    stretto("run", stretto.flow(PIPELINE), "hi", "--max-calls", "1", "--run-id", "r")
+    assert stretto("resume", "r", "--max-usd", "5", "--json").json["error"]["code"] == "budget_exceeded"
+
+
+def test_resume_works_from_another_folder_in_the_runs_own(stretto, monkeypatch):
+    stretto.flow("main = Approval() >> step(lambda _: os.getcwd())")
+    ran = stretto("run", "f.py", "hi", "--store", stretto.folder / "my runs.db")
+    monkeypatch.chdir(stretto.folder.parent)
+    assert stretto(*ran.offered("--approve")).out == f"{stretto.folder}\n"
+
+
+@pytest.mark.parametrize("run_id", ["-x", "a b; $(echo c) 'd'"])
+def test_a_printed_command_survives_any_run_id(stretto, run_id):
+    ran = stretto("run", stretto.flow("main = Approval()"), "hi", f"--run-id={run_id}")
+    assert stretto(*ran.offered("--approve")).out == "hi\n"
+
+
+def test_a_changed_flow_is_refused_until_allowed(stretto):
+    ran = stretto("run", stretto.flow('main = Approval() >> agent("a")'), "hi")
+    stretto.flow('main = Approval() >> agent("a", instructions="Be brief.")')
+    refused = stretto(*ran.offered("--approve"))
+    assert refused.status == 2 and "--allow-changes" in refused.err
+    assert stretto(*ran.offered("--approve"), "--allow-changes").out == "HI\n"
+
+
+def test_a_run_begun_in_python_is_resumed_by_naming_its_flow(stretto):
+    from stretto import Approval
+
+    question = Approval().run_sync("hi", store=".stretto/runs.db", run_id="r").pending[0].id
+    assert "--flow" in stretto("resume", "r").err
+    assert stretto("resume", "r", "--flow", stretto.flow("main = Approval()"), "--approve", question).out == "hi\n"
+
+
+def test_git_ignores_the_store_but_not_the_projects_agents(stretto):
+    stretto.write(".stretto/agents/helper.md", "---\nname: helper\n---\nHelp.")
+    stretto("run", stretto.flow(PIPELINE), "hi")
+    subprocess.run(["git", "init", "-q"], check=True)
+    listed = subprocess.check_output(["git", "ls-files", "--others", "--exclude-standard", ".stretto"], text=True)
+    assert listed.split() == [".stretto/agents/helper.md"]
+
+
+def test_a_trace_is_written(stretto):
+    stretto("run", stretto.flow(PIPELINE), "private words", "--trace", "t.jsonl", "--no-trace-content")
+    trace = (stretto.folder / "t.jsonl").read_text()
+    assert "second" in trace and "private words" not in trace
+
+
+@pytest.mark.parametrize("command", ["--help", "runs"])
+def test_the_quick_commands_load_no_heavy_library(stretto, command):
+    ran = subprocess.run([sys.executable, "-Ximporttime", "-m", "stretto", command], capture_output=True, text=True)
+    loaded = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
+    assert ran.returncode == 0 and "typer" in loaded
+    assert not loaded & {"rich", "aiohttp", "jinja2", "ruamel.yaml", "genai_prices"}
