@@ -1,0 +1,52 @@
+site_name: Stretto
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+markdown_extensions: [pymdownx.superfences, tables]
+validation:
+  omitted_files: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            filters: ["!^_"]
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - Start: [flows.md, agents.md, choosing.md, guarantees.md, approvals.md, testing.md]
+  - Patterns:
+      - patterns/sequential.md
+      - patterns/parallel.md
+      - patterns/dag.md
+      - patterns/race.md
+      - patterns/route.md
+      - patterns/relay.md
+      - patterns/reflect.md
+      - patterns/loop.md
+      - patterns/vote.md
+      - patterns/debate.md
+      - patterns/supervisor.md
+      - patterns/orchestrate.md
+      - patterns/search.md
+      - patterns/dossier.md
+      - patterns/monitor.md
+      - patterns/command.md
+      - patterns/goal.md
+      - patterns/rules.md
+      - patterns/state-machine.md
+      - patterns/worktree.md
+      - patterns/review.md
+      - patterns/decisions.md
+      - writing-a-pattern.md
+  - Models: [models.md, local-models.md]
+  - Without Python: [command-line.md, flow-files.md, agent-files.md, teams.md, batch.md, compare.md]
+  - On a repository: [workspace.md, handoffs.md, security.md]
+  - See what happened: [runs.md, viewer.md, traces.md, reports.md, diagrams.md]
+  - With other tools: [mcp-server.md, mcp-tools.md, other-frameworks.md, temporal.md, feature-map.md]
+  - Reference: [reference.md, errors.md, speed.md, architecture.md]
