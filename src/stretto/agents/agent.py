@@ -171,7 +171,7 @@ class Agent(Flow[Any, Out, AgentResult[Out]]):
     def _take_seat(self, frame: Frame) -> Seat:
         assert self._limiter
         above = frame.settings.get("seats", ())
-        configure(seats=(*above, seat := Seat(self._limiter, above)))
+        configure(seats=(*above, seat := Seat(frame.runtime.limiter(self._limiter), above)))
         return seat
 
     def _ask(self, messages: list[Message], seat: Seat | None) -> Awaitable[Reply]:

@@ -36,6 +36,8 @@ async def claim(frame: Frame) -> None:
         [Path(cwd, name).resolve() for name in frame.flow.writes_in], frame.settings.get("shared_writes", False)
     )
     for other, theirs in list(claims.items()):
+        if other.runtime is not frame.runtime and (other.runtime.isolated or frame.runtime.isolated):
+            continue
         if other not in above and not (mine.shared and theirs.shared):
             for one, another in product(mine.directories, theirs.directories):
                 if one.is_relative_to(another) or another.is_relative_to(one):

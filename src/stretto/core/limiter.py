@@ -49,6 +49,9 @@ class Limiter:
                 self._free += 1
                 return
             turn, _ = self._line.popitem(last=False)
+        self._wake(turn)
+
+    def _wake(self, turn: asyncio.Future[None]) -> None:
         turn.get_loop().call_soon_threadsafe(lambda: None if turn.done() else turn.set_result(None))
 
     async def __aenter__(self) -> None:

@@ -14,6 +14,7 @@ from .values import Json, digest
 if TYPE_CHECKING:
     from .budget import Quote
     from .frame import Frame
+    from .limiter import Limiter
     from .questions import Answer, Asking
     from .result import Result
     from .usage import Usage
@@ -93,12 +94,17 @@ class Runtime(Protocol):
     loop: asyncio.AbstractEventLoop
     paused: bool
     """Nothing could move, so the run is being wound down."""
+    isolated: bool
+    """Other runs in this process must not affect what this one decides."""
 
     @property
     def nonce(self) -> str:
         """Tells this run from every other, even one with the same id in another store."""
 
     def now(self) -> float: ...
+
+    def limiter(self, shared: Limiter) -> Limiter:
+        """What stands for a process-wide limit in this run."""
 
     def enter(self, frame: Frame) -> None:
         """A call starts. Restores what earlier attempts at it spent and decided."""

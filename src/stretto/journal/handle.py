@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, Generic, TypeVar
 
@@ -13,13 +13,14 @@ from ..core.flow import AnyFlow, Options
 from .running import joinable, new_run_id, run
 
 R = TypeVar("R", covariant=True)
+Runner = Callable[..., Coroutine[Any, Any, Any]]
 _running: set[asyncio.Task[Any]] = set()  # the loop itself keeps no task alive
 
 
 class Handle(Generic[R]):
     """A run that goes on whether or not anyone is watching. Iterating it is `events()`."""
 
-    def __init__(self, flow: AnyFlow, input: Any, run_id: str | None, options: Options) -> None:
+    def __init__(self, flow: AnyFlow, input: Any, run_id: str | None, options: Options, run: Runner = run) -> None:
         parent = joinable(options)
         self.run_id = parent.runtime.run_id if parent else run_id or new_run_id()
         self._events: list[Event] = []

@@ -62,6 +62,7 @@ async def run(
     options: Options,
     *,
     resuming: bool = False,
+    observed: bool = True,
     listener: Listener | None = None,
     runtime_type: Callable[[Log, RunInfo, Desk], JournalRuntime] = JournalRuntime,
 ) -> Any:
@@ -74,7 +75,7 @@ async def run(
         raise not_found(store, run_id)
     log, result = await store.open(run_id, lean=not observers), None
     try:
-        for observe in observers:
+        for observe in observers if observed else ():
             log = observe(log)
         info = replace(log.info) if log.info else RunInfo(run_id, flow.name, 0.0, 0.0)
         runtime = runtime_type(log, info, Desk(options.get("answers") or {}, options.get("on_question")))
@@ -163,19 +164,19 @@ def _input(flow: AnyFlow, input: Any, history: History | None) -> tuple[Any, dic
         elif input is not ... and input is not None:
             typed = flow.input_codec.annotation not in _UNTYPED
             recorded = {"input": flow.input_codec.dump(flow.input_codec.coerce(input if typed else plain(input)))}
-        value = _load_input(flow, history.input if history else recorded)
+        value = load_input(flow, history.input if history else recorded)
     except NotRecordable as error:
         error.path = flow.name
         raise
     except ValueError as error:
         fix = f"Pass a valid {flow.input_codec}."
         raise BadInput(f"cannot take this {type(input).__name__} ({error})", path=flow.name, fix=fix) from None
-    if history and input is not ... and value != _load_input(flow, recorded):
+    if history and input is not ... and value != load_input(flow, recorded):
         raise RunError("this run id belongs to a run with another input", fix="Use a new run id, or resume that run.")
     return value, history.input if history else recorded
 
 
-def _load_input(flow: AnyFlow, recorded: dict[str, Json]) -> Any:
+def load_input(flow: AnyFlow, recorded: dict[str, Json]) -> Any:
     if "arguments" in recorded:
         return Named(plain(recorded["arguments"]))
     return None if recorded["input"] is None else flow.input_codec.load(recorded["input"])

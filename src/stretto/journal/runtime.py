@@ -11,6 +11,7 @@ from ..core.budget import reserve
 from ..core.errors import FlowFailed, FlowTimeout, NotRecordable, StepFailed, StrettoError, Truncated, describe
 from ..core.events import Finished, Started
 from ..core.frame import Frame, performing
+from ..core.limiter import Limiter
 from ..core.questions import Answer, Asking, Question
 from ..core.result import Result
 from ..core.runtime import Effect, RunContext
@@ -32,7 +33,7 @@ class JournalRuntime:
     root: Frame
     replay: Replay | None = None
     """Set when there were earlier attempts."""
-    paused = interleaved = False
+    paused = interleaved = isolated = False
     checks_definitions = True
     pending: tuple[Question, ...] = ()
     _pause_timer: asyncio.TimerHandle | None = None
@@ -48,6 +49,9 @@ class JournalRuntime:
 
     def execute(self, effect: Effect, context: RunContext) -> Awaitable[Json]:
         return effect.perform(context)
+
+    def limiter(self, shared: Limiter) -> Limiter:
+        return shared
 
     @property
     def nonce(self) -> str:
