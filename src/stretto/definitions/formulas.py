@@ -15,6 +15,7 @@ from ..patterns.templates import expression, template
 class Formula(Flow[Any, Any]):
     source: str
     """In Jinja syntax. It sees `input`, each field of the input by its name, and the flow's named `inputs`."""
+    is_code = True  # in a deciding slot it gets the subject, not a prompt
 
     def __post_init__(self) -> None:
         super().__post_init__()
