@@ -32,7 +32,7 @@ def ui(
     say(f"Showing the runs in {store}. Whoever has this link can answer their questions. Ctrl-C stops the viewer.")
     out(viewer.url)
     if browser and sys.stdout.isatty():
-        typer.launch(viewer.url)
+        typer.launch(viewer.launch_url)
     with suppress(KeyboardInterrupt):
         asyncio.run(viewer.serve())
 

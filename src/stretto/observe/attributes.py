@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -50,7 +49,7 @@ def status_code(span: Span) -> str:
 
 @dataclass(frozen=True)
 class Exporter:
-    """Describes the spans of one run. Without `content`, nothing that a user, model or tool wrote is in them."""
+    """Describes the spans of one run. Without `content`, they hold only names, metadata, statuses and figures."""
 
     run: RunInfo
     content: bool
@@ -68,10 +67,9 @@ class Exporter:
         return self._text(span.error["message" if self.content else "code"]) if span.error else ""
 
     def attributes(self, span: Span) -> Attributes:
-        """The ones that matter most come last, because an SDK with too many drops the first."""
+        """The ones that matter most come first, because the OpenTelemetry SDK drops those beyond its limit."""
         kind, error = kind_of(span), span.error or {}
-        attributes: Attributes = dict(self._content(span)) if self.content else {}
-        attributes |= {
+        attributes = {
             Names.OPENINFERENCE_SPAN_KIND: kind.value,
             Names.AGENT_NAME: self.name(span) if kind is Kind.AGENT else None,
             Names.TOOL_NAME: self.name(span) if kind is Kind.TOOL else None,
@@ -86,6 +84,7 @@ class Exporter:
             "stretto.error.code": error.get("code"),
             "stretto.error.path": self._safe(error.get("path")),
             **(_usage(span.usage) if span.usage else {}),
+            **dict(self._content(span) if self.content else ()),
         }
         return {name: value for name, value in attributes.items() if value is not None}
 
@@ -98,12 +97,11 @@ class Exporter:
         }
 
     def _content(self, span: Span) -> Iterator[tuple[str, str]]:
-        input, output = span.input, span.output
+        input, output, prompt, reply = span.input, span.output, [], []
         if span.kind == "model":
-            yield from self._messages(Names.LLM_INPUT_MESSAGES, input["messages"])
-            yield from self._messages(Names.LLM_OUTPUT_MESSAGES, [output["message"]] if output else [])
-            input = input["messages"][-1]["text"] if input["messages"] else None
-            output = output and (output["message"]["text"] or output["message"].get("tool_calls"))
+            prompt, reply = input["messages"], [output["message"]] if output else []
+            input = prompt[-1]["text"] if prompt else None
+            output = (reply[0]["text"] or reply[0].get("tool_calls")) if reply else None
         for value, name, mime in (
             (input, Names.INPUT_VALUE, Names.INPUT_MIME_TYPE),
             (output, Names.OUTPUT_VALUE, Names.OUTPUT_MIME_TYPE),
@@ -112,6 +110,8 @@ class Exporter:
                 text = self._text(value)
                 yield name, text
                 yield mime, (Mime.TEXT if isinstance(value, str) or len(text) >= MAX_TEXT else Mime.JSON).value
+        yield from self._messages(Names.LLM_OUTPUT_MESSAGES, reply)
+        yield from self._messages(Names.LLM_INPUT_MESSAGES, prompt)
 
     def _messages(self, prefix: str, messages: Sequence[Mapping[str, Json]]) -> Iterator[tuple[str, str]]:
         for number, message in enumerate(messages):
@@ -137,14 +137,3 @@ class Exporter:
 def _usage(usage: Usage) -> Attributes:
     totals = {Names.LLM_TOKEN_COUNT_TOTAL: usage.total_tokens, Names.LLM_COST_TOTAL: usage.usd}
     return {name: getattr(usage, count) for count, name in TOKENS.items()} | totals
-
-
-def read_usage(attributes: Attributes) -> Usage | None:
-    if Names.LLM_TOKEN_COUNT_TOTAL not in attributes:
-        return None
-    counts = {count: attributes[name] for count, name in TOKENS.items()}
-    return Usage(**counts, price=attributes.get(Names.LLM_COST_TOTAL))
-
-
-def read_metadata(attributes: Attributes) -> dict[str, Json]:
-    return dict(json.loads(attributes.get(Names.METADATA, "{}")))

@@ -70,7 +70,7 @@ class Inbox:
         return {"run": run_row(run), "text": reply.question.text, "problem": reply.problem, **answer}
 
     def _from_command(self, run: RunInfo) -> bool:
-        found_again = "definition" in run.metadata or {"target", "cwd"} <= run.metadata.keys()
+        found_again = "cwd" in run.metadata and ("target" in run.metadata or "mcp" in run.metadata)
         return found_again and isinstance(self._runs.store, SQLiteStore)
 
     def _named(self, run: RunInfo) -> list[AnyFlow]:

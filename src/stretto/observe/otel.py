@@ -84,7 +84,7 @@ def _with_twins(span: Span, attributes: Attributes) -> Attributes:
     twins = {twin: attributes[name] for name, twin in _TWINS.items() if name in attributes}
     if operation := _OPERATIONS.get(kind_of(span), "invoke_workflow" if span.attempt else None):
         twins[gen_ai.GEN_AI_OPERATION_NAME] = operation
-    return attributes | twins
+    return twins | attributes
 
 
 def _nanoseconds(time: float) -> int:

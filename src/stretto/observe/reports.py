@@ -15,7 +15,7 @@ from ..core.values import Json, as_text
 from ..journal.stores import open_store
 from .critical import critical_path
 from .spans import Span, read_spans, trace_id
-from .trace_files import read_trace
+from .trace_reading import read_trace
 
 Source = Store | str | os.PathLike[str]
 

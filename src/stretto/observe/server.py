@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import json
 import secrets
 import socket
 import threading
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any, Self
@@ -30,7 +31,7 @@ try:
     from starlette.middleware import Middleware
     from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
     from starlette.requests import Request
-    from starlette.responses import HTMLResponse, PlainTextResponse, Response
+    from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
     from starlette.routing import Mount, Route
 except ImportError as missing:
     raise DefinitionError("the viewer is not installed", fix="Install Stretto with its `ui` extra.") from missing
@@ -68,9 +69,12 @@ class Viewer:
             self._socket = socket.create_server(("127.0.0.1", port))
         except OSError as error:
             raise DefinitionError(f"cannot listen on port {port} ({error.strerror})", fix="Choose another.") from None
-        token = secrets.token_urlsafe(24)
-        self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/{token}/"
-        config = uvicorn.Config(_app(runs, inbox, token), log_config=None, access_log=False, ws="none")
+        token, ticket = secrets.token_urlsafe(24), secrets.token_urlsafe(24)
+        home = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
+        self.url = f"{home}/{token}/"
+        self.launch_url = f"{home}/{ticket}"
+        """Leads to `url`, once. It is for starting a browser, whose command line other users can read."""
+        config = uvicorn.Config(_app(runs, inbox, token, [f"/{ticket}"]), log_config=None, access_log=False, ws="none")
         self._server = uvicorn.Server(config)
 
     async def serve(self) -> None:
@@ -88,10 +92,13 @@ class Viewer:
         self._thread.join()
 
 
-def _app(runs: Runs, inbox: Inbox, token: str) -> Starlette:
+def _app(runs: Runs, inbox: Inbox, token: str, tickets: list[str]) -> Starlette:
     html, api = page(), _Api(runs)
 
     async def guard(request: Request, call_next: RequestResponseEndpoint) -> Response:
+        if request.scope["path"] in tickets:
+            tickets.clear()
+            return RedirectResponse(f"/{token}/", headers=_HEADERS)
         refusal = _refusal(request, token)
         response = PlainTextResponse(refusal, 403) if refusal else await call_next(request)
         response.headers.update(_HEADERS)
@@ -175,12 +182,25 @@ class _Api:
 
 def _endpoint(view: Callable[[Mapping[str, str]], Json]) -> Callable[[Request], Response]:
     def respond(request: Request) -> Response:
-        response = _json(view(request.query_params))
+        with _without_collection():
+            response = _json(view(request.query_params))
         tag = {"ETag": f'"{sha256(response.body).hexdigest()[:32]}"'}
         response.headers.update(tag)
         return Response(None, 304, tag) if request.headers.get("if-none-match") == tag["ETag"] else response
 
     return respond
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Reading a large run makes many objects and no garbage, and the collector's passes would double its time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _json(data: Json, status: int = 200) -> Response:

@@ -1,4 +1,4 @@
-"""Traces as JSON Lines: one OpenInference span a line, written live or from a stored run, and read back."""
+"""Traces as JSON Lines: one OpenInference span a line, written live or from a stored run."""
 
 from __future__ import annotations
 
@@ -10,11 +10,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ..core.errors import RunError
-from ..core.store import Log, Record, RunInfo
-from ..core.values import Json
+from ..core.store import Log
 from ..journal.runs import Runs
 from ..journal.stores import StoreLike
-from .attributes import Exporter, read_metadata, read_usage, status_code
+from .attributes import Exporter, status_code
 from .spans import Span, read_spans, trace_id
 from .tracing import TracedLog, Tracing
 
@@ -79,32 +78,3 @@ def _line(exporter: Exporter, span: Span) -> str:
         "events": [{"name": e.kind, "timestamp": stamp(e.time), "attributes": exporter.event(e)} for e in span.events],
     }
     return json.dumps(line) + "\n"
-
-
-def read_trace(file: Path) -> Iterator[tuple[str, RunInfo, Span]]:
-    """Each span in a file, without its content, after its trace's id and what it says of its run."""
-    number = 0
-    try:
-        with file.open(encoding="utf-8-sig") as lines:
-            for number, line in enumerate(lines, 1):  # noqa: B007
-                if line.strip():
-                    yield _read_line(json.loads(line))
-    except UnicodeError:
-        raise RunError(f"{file} is neither a store nor UTF-8 text", fix="Save the trace as UTF-8.") from None
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        problem = f"it has no {error}" if isinstance(error, KeyError) else f"{error!s:.100}"
-        fix = "Give a file that --trace or `stretto trace` wrote, or remove the line."
-        raise RunError(f"line {number} of {file} is not a span of Stretto's ({problem})", fix=fix) from None
-
-
-def _read_line(line: dict[str, Json]) -> tuple[str, RunInfo, Span]:
-    attributes, ids = line["attributes"], line["context"]
-    started, ended = (datetime.fromisoformat(line[name]).timestamp() for name in ("start_time", "end_time"))
-    span = Span(ids["span_id"], line["parent_id"], "", attributes["stretto.kind"], attributes["stretto.path"], started)
-    span.ended, span.status, span.usage = ended, attributes["stretto.status"], read_usage(attributes)
-    span.attempt, span.verified = attributes.get("stretto.attempt", 0), attributes.get("stretto.verified")
-    span.events = [Record("event", "", ended, kind=e["name"], value=dict(e["attributes"])) for e in line["events"]]
-    if code := attributes.get("stretto.error.code"):
-        span.error = {"code": code, "path": attributes.get("stretto.error.path")}
-    flow, metadata = span.path.partition("/")[0], read_metadata(attributes)
-    return ids["trace_id"], RunInfo(attributes["stretto.run_id"], flow, started, ended, "interrupted", metadata), span

@@ -2,7 +2,7 @@
 
 import { h, icon, refill, statusMark, svg } from "./dom.js";
 import { duration, plural, short } from "./format.js";
-import { MAX_CHILDREN, edgePath, layOut } from "./layout.js";
+import { drawn, edgePath, layOut } from "./layout.js";
 
 const OPEN_AT_FIRST = 120; // about this many boxes
 
@@ -84,7 +84,7 @@ function openAtFirst(root) {
     const routine = step.kind === "Agent" && step.children.every((c) => c.status === "completed" && !c.children.length);
     if (step.parent && (routine || queue.length > OPEN_AT_FIRST)) continue;
     open.add(step);
-    queue.push(...step.children.slice(0, MAX_CHILDREN));
+    queue.push(...drawn(step));
   }
   return open;
 }

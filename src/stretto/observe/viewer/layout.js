@@ -1,6 +1,6 @@
 // Placing a run's steps as boxes within boxes. A step comes after those that it waited for.
 
-export const MAX_CHILDREN = 24;
+const MAX_CHILDREN = 23;
 const [GAP, LINK, PAD, TITLE] = [12, 24, 14, 36];
 const [NODE_HEIGHT, NARROWEST_GROUP] = [50, 230];
 const FAN_OUTS = ["Parallel", "Each", "Race"];
@@ -16,13 +16,15 @@ export function layOut(step, isOpen, graphs, room) {
   const started = new Set(step.children.map((child) => child.name));
   const ahead = [...declared.keys()].filter((name) => !started.has(name));
   const boxes = [
-    ...step.children.slice(0, MAX_CHILDREN).map((child) => layOut(child, isOpen, graphs, inner)),
+    ...drawn(step).map((child) => layOut(child, isOpen, graphs, inner)),
     ...ahead.slice(0, Math.max(0, MAX_CHILDREN - started.size)).map((name) => ({ ...node(null, name), label: name })),
   ];
   const edges = dependencies(step, boxes, declared);
   const ranks = rank(boxes, edges);
   const more = step.children.length + ahead.length - boxes.length;
-  if (more) ranks.push([{ ...node(step, ""), label: `${more.toLocaleString("en")} more` }]);
+  const rest = { ...node(step, ""), label: `${more.toLocaleString("en")} more` };
+  if (more && edges.length) ranks.push([rest]);
+  else if (more) ranks[0].push(rest);
 
   // Across the page if that fits and saves height, as for the rounds of a loop; otherwise down it.
   const [down, across] = [false, true].map((sideways) => arrange(ranks, sideways, inner));
@@ -31,6 +33,13 @@ export function layOut(step, isOpen, graphs, room) {
   const outer = Math.max(width, NARROWEST_GROUP) + 2 * PAD;
   for (const [box, x, y] of placed) Object.assign(box, { x: x + (outer - width) / 2, y: y + TITLE });
   return { step, name: step.name, width: outer, height: height + TITLE + PAD, boxes: ranks.flat(), edges, sideways };
+}
+
+/** The children that get a box. Of many branches, those that need a look go first. */
+export function drawn({ kind, children }) {
+  const routine = (child) => FAN_OUTS.includes(kind) && child.status !== "failed" && child.ended;
+  const chosen = children.toSorted((a, b) => routine(a) - routine(b)).slice(0, MAX_CHILDREN);
+  return chosen.sort((a, b) => a.index - b.index);
 }
 
 function node(step, name) {

@@ -6,7 +6,7 @@ import { date, dollars, duration, number, plural } from "./format.js";
 import { virtualList } from "./virtual.js";
 
 const STATUSES = ["running", "paused", "completed", "failed", "cancelled", "interrupted"];
-const LABELS_HIDDEN = ["target", "cwd"];
+const LABELS_HIDDEN = ["target", "cwd", "mcp"];
 
 export function runsPage(_, signal) {
   let runs = [];

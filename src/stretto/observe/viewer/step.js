@@ -67,13 +67,12 @@ function sections(step, { input, output, error, effects, events }, link) {
     pictures(events, step).map(({ title, picture }) => section(title, picture)),
     input && !said(input, turns[0]?.prompt) && section("Input", valueBlock(input)),
     batched(effects, effectSection),
+    output && !said(output, [turns.at(-1)?.reply]) && section("Output", valueBlock(output)),
     step.children.length > 0 &&
-      turns.length > 0 &&
       section(
-        "Calls",
+        "Steps",
         batched(step.children, (child) => callRow(child, link)),
       ),
-    output && !said(output, [turns.at(-1)?.reply]) && section("Output", valueBlock(output)),
     others.length > 0 && section("Events", batched(others, eventRow)),
   ];
 }

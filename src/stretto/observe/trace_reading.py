@@ -1,0 +1,86 @@
+"""Reading a trace file back, as far as a report needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from openinference.semconv.trace import SpanAttributes as Names
+from pydantic import AwareDatetime, BaseModel, Field, Json, NonNegativeFloat, NonNegativeInt, ValidationError
+
+from ..core.errors import RunError
+from ..core.store import Record, RunInfo
+from ..core.usage import Usage
+from ..core.values import problems
+from .attributes import TOKENS
+from .spans import Span
+
+
+class _Attributes(BaseModel, alias_generator=lambda name: TOKENS.get(name, f"stretto.{name}")):
+    run_id: str
+    path: str
+    kind: str
+    status: str
+    attempt: int = 0
+    verified: bool | None = None
+    error_code: str | None = Field(None, alias="stretto.error.code")
+    metadata: Json[dict[str, Any]] | None = Field(None, validation_alias=Names.METADATA)
+    input_tokens: NonNegativeInt = 0
+    output_tokens: NonNegativeInt = 0
+    cached_tokens: NonNegativeInt = 0
+    cache_write_tokens: NonNegativeInt = 0
+    reasoning_tokens: NonNegativeInt = 0
+    calls: NonNegativeInt = 0
+    estimated: bool = False
+    usd: NonNegativeFloat | None = Field(None, validation_alias=Names.LLM_COST_TOTAL)
+
+
+class _Context(BaseModel):
+    trace_id: str
+    span_id: str
+
+
+class _Event(BaseModel):
+    name: str
+    attributes: dict[str, str | float]
+
+
+class _Line(BaseModel):
+    context: _Context
+    parent_id: str | None
+    start_time: AwareDatetime
+    end_time: AwareDatetime
+    attributes: _Attributes
+    events: list[_Event]
+
+    def span(self) -> Span:
+        facts, started, ended = self.attributes, self.start_time.timestamp(), self.end_time.timestamp()
+        span = Span(self.context.span_id, self.parent_id, "", facts.kind, facts.path, started, ended=ended)
+        span.attempt, span.status, span.verified = facts.attempt, facts.status, facts.verified
+        span.error = facts.error_code and {"code": facts.error_code}
+        span.usage = Usage(**{count: getattr(facts, count) for count in TOKENS}, price=facts.usd)
+        span.events = [Record("event", "", ended, kind=event.name, value=event.attributes) for event in self.events]
+        return span
+
+
+def read_trace(file: Path) -> Iterator[tuple[str, RunInfo, Span]]:
+    """Each span in a file, without its content, after its trace's id and what it says of its run."""
+    with file.open(encoding="utf-8-sig") as texts:
+        try:
+            for number, text in enumerate(texts, 1):
+                if text.strip():
+                    line = _parse(text, f"line {number} of {file}")
+                    facts, span = line.attributes, line.span()
+                    run = RunInfo(facts.run_id, facts.path.partition("/")[0], 0, 0, "interrupted", facts.metadata or {})
+                    yield line.context.trace_id, run, span
+        except UnicodeError:
+            raise RunError(f"{file} is neither a store nor UTF-8 text", fix="Save the trace as UTF-8.") from None
+
+
+def _parse(text: str, where: str) -> _Line:
+    try:
+        return _Line.model_validate_json(text)
+    except ValidationError as error:
+        fix = "Give a file that --trace or `stretto trace` wrote, or remove the line."
+        raise RunError(f"{where} is not a span of Stretto's ({problems(error):.200})", fix=fix) from None

@@ -1,0 +1,104 @@
+import json
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+import pytest
+
+from stretto import Approval, Ask, DefinitionError, Runs, Sequential
+from stretto.observe import Viewer, html_page
+
+KEY = "sk-proj-" + "aB3dE5gH7jK9mN1pQ2sT4vW6yZ8" * 2
+
+
+def send(viewer, path, body=None, **headers):
+    """The status and the text of the reply. A path with a leading slash goes without the token."""
+    url = urlsplit(viewer.url)
+    connection = HTTPConnection(url.netloc)
+    target = path if path.startswith("/") else url.path + path
+    connection.request("GET" if body is None else "POST", target, body and json.dumps(body), headers)
+    with connection.getresponse() as response:
+        return response.status, response.read().decode()
+
+
+def answer_path(result):
+    return f"api/answer?run={result.run_id}&question={result.pending[0].id}"
+
+
+def test_only_its_own_page_with_the_token_is_served(pipeline, store):
+    paused = pipeline.run_sync("x", store=store)
+    with Viewer(store, [pipeline]) as viewer:
+        own = urlsplit(viewer.url)
+        assert own.hostname == "127.0.0.1"
+        assert send(viewer, "api/runs", Origin=f"http://{own.netloc}")[0] == 200
+        for path in ("/", "/api/runs", "/wrong/api/runs", f"{own.path[:-2]}/api/runs", "/%C3%A9/"):
+            assert send(viewer, path)[0] == 403
+        for headers in (
+            {"Host": "example.com"},
+            {"Host": f"127.0.0.1.example.com:{own.port}"},
+            {"Origin": "http://example.com"},
+            {"Origin": "http://127.0.0.1:1"},
+            {"Origin": "null"},
+        ):
+            assert send(viewer, "api/runs", **headers)[0] == 403
+            assert send(viewer, answer_path(paused), {"approved": True}, **headers)[0] == 403
+    assert Runs(store).info(paused.run_id).status == "paused"
+
+
+def test_the_link_for_starting_a_browser_works_once(store):
+    with Viewer(store) as viewer:
+        assert [send(viewer, urlsplit(viewer.launch_url).path)[0] for _ in range(2)] == [307, 403]
+
+
+def test_nothing_but_a_plain_yes_approves(pipeline, store):
+    paused = pipeline.run_sync("x", store=store)
+    with Viewer(store, [pipeline]) as viewer:
+        for body in ({"by": "kim"}, {"approved": "no"}, {"approved": 1}, [True], {"approved": True, "other": ""}):
+            assert send(viewer, answer_path(paused), body)[0] == 400
+    assert Runs(store).info(paused.run_id).status == "paused"
+
+
+def test_an_answer_that_does_not_fit_is_refused_and_can_be_given_again(store):
+    ask = Ask("How many?", output=int)
+    paused = ask.run_sync("x", store=store)
+    with Viewer(store, [ask]) as viewer:
+        assert "not JSON" in send(viewer, answer_path(paused), {"approved": True, "value": "many"})[1]
+        assert "does not fit" in send(viewer, answer_path(paused), {"approved": True, "value": "[]"})[1]
+        assert send(viewer, answer_path(paused), {"approved": True, "value": str(2**53 + 1)})[0] == 200
+    assert Runs(store).steps(paused.run_id).output == 2**53 + 1
+
+
+def test_of_two_flows_with_one_name_the_runs_own_continues_it(agent, store):
+    flows = [Sequential([Approval(), agent(name, name)]) for name in ("first", "second")]
+    paused = flows[1].run_sync("x", store=store)
+    with Viewer(store, flows) as viewer:
+        assert send(viewer, answer_path(paused), {"approved": True})[0] == 200
+        assert "no longer waiting" in send(viewer, answer_path(paused), {"approved": False})[1]
+    assert Runs(store).steps(paused.run_id).output == "second"
+
+
+def test_a_changed_flow_does_not_take_the_answer(agent, store):
+    paused = Sequential([Approval(), agent("old")]).run_sync("x", store=store)
+    with Viewer(store, [Sequential([Approval(), agent("new")])]) as viewer:
+        assert "has changed" in send(viewer, answer_path(paused), {"approved": True})[1]
+    assert Runs(store).info(paused.run_id).pending == list(paused.pending)
+
+
+def test_looking_at_a_store_that_does_not_exist_creates_none(store):
+    with Viewer(store) as viewer:
+        assert json.loads(send(viewer, "api/runs")[1])["runs"] == []
+        assert send(viewer, "api/run?run=absent")[0] == 404
+    assert not store.exists()
+
+
+def test_a_port_in_use_is_a_clear_error(store):
+    with Viewer(store) as viewer, pytest.raises(DefinitionError, match="cannot listen"):
+        Viewer(store, port=urlsplit(viewer.url).port)
+
+
+def test_a_shared_page_is_redacted_ascii(agent, store):
+    chain = Sequential([agent("echo", f"clé {KEY}"), Approval(lambda text: f"Send {text}?")])
+    chain.run_sync(KEY, store=store, run_id="one", metadata={"note": KEY})
+    page = html_page(store, "one")
+    assert page.isascii()
+    assert KEY not in page
+    assert KEY in html_page(store, "one", redact=False)
