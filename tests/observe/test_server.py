@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from stretto import Approval, Ask, DefinitionError, Runs, Sequential
+from stretto.cli import main
 from stretto.observe import Viewer, html_page
 
 KEY = "sk-proj-" + "aB3dE5gH7jK9mN1pQ2sT4vW6yZ8" * 2
@@ -102,3 +103,30 @@ def test_a_shared_page_is_redacted_ascii(agent, store):
     assert page.isascii()
     assert KEY not in page
     assert KEY in html_page(store, "one", redact=False)
+
+
+@pytest.fixture
+def started_by_the_command(store, tmp_path):
+    """A file whose flow takes an hour after its approval, and where to answer the run that is paused in it."""
+    file = tmp_path / "flows.py"
+    file.write_text("from stretto import Approval, flow, sleep\nmain = Approval() >> flow(sleep)")
+    with pytest.raises(SystemExit):
+        main(["run", str(file), "--json-input", "3600", "--store", str(store), "--run-id", "one"])
+    return file, f"api/answer?run=one&question={Runs(store).info('one').pending[0].id}"
+
+
+@pytest.mark.live
+def test_stopping_the_viewer_stops_the_runs_that_it_continued(started_by_the_command, store):
+    with Viewer(store) as viewer:
+        assert send(viewer, started_by_the_command[1], {"approved": True})[0] == 200
+        assert Runs(store).info("one").status == "running"
+    assert Runs(store).info("one").status == "cancelled"
+
+
+@pytest.mark.live
+def test_the_commands_refusal_reaches_the_page(started_by_the_command, store):
+    file, path = started_by_the_command
+    file.unlink()
+    with Viewer(store) as viewer:
+        assert "there is no file" in send(viewer, path, {"approved": True})[1]
+    assert Runs(store).info("one").status == "paused"
