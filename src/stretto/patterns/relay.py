@@ -22,7 +22,7 @@ from ..core import (
 )
 from .briefs import Brief, Parts, Wording, roster
 from .decisions import choice, decide, most_calls
-from .node import Context, Node
+from .node import NAMES, Context, Node
 from .options import Count, largest, named_nodes, require_inline, total
 from .templates import template
 
@@ -64,7 +64,7 @@ class Relay(Flow[In, Out, RelayResult[Out]]):
         self._count("max_turns")
         require_inline(self, "router")
         if isinstance(self.router, str):
-            template(self.router)
+            template(self.router, NAMES)
 
     def max_calls(self, count: Count) -> int | None:
         routing = most_calls(self.router, count) if isinstance(self.router, Flow) else 0
