@@ -88,6 +88,27 @@ def test_no_cell_becomes_a_formula(stretto, text):
     assert header[0][0] == row[0][0] == row[1][0] == "'"
 
 
+@pytest.mark.parametrize(
+    ("file", "source"),
+    [
+        (
+            "f.py",
+            "@step\ndef main(topic: str, tags: list[str], n: int = 3) -> str:\n    return f'{topic} {tags[0]} {n}'",
+        ),
+        (
+            "f.yaml",
+            "inputs: {topic: str, tags: 'list[str]', n: {type: int, default: 3}}\n"
+            "flows: {main: {template: '{{ inputs.topic }} {{ inputs.tags[0] }} {{ inputs.n }}'}}",
+        ),
+    ],
+)
+def test_named_inputs_take_their_own_columns(stretto, file, source):
+    stretto.flow(source) if file == "f.py" else stretto.write(file, source)
+    stretto.write("r.csv", 'ID;Topic;Tags;N\n1;a;["x"];\n2;b;["y"];5\n')
+    assert outputs(stretto("batch", file, "r.csv", "--json")) == ["a x 3", "b y 5"]
+    assert stretto("run", file, "-s", "topic=c", "-s", 'tags=["z"]').out == "c z 3\n"
+
+
 def test_a_typed_output_gets_a_column_for_each_field(stretto):
     stretto.flow("class Tag(BaseModel):\n    kind: str\nmain = agent('a', lambda _: {'kind': 'bug'}, output=Tag)")
     assert table(stretto("batch", "f.py", stretto.write("r.csv", "text\nx\n")).out)[0]["output.kind"] == "bug"

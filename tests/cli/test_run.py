@@ -53,6 +53,7 @@ def test_no_text_can_steer_the_terminal_but_json_is_exact(stretto):
         ("lambda text: [text]", ["@@handle"], ["@handle"]),
         ("lambda file: [file['media_type']]", ["@in.PNG"], ["image/png"]),
         ("lambda a, b: [a, b]", ["--set", "a=x=y", "--set", "b=@in.txt"], ["x=y", "é\nb\n"]),
+        ("lambda a: [a]", ["--set", "a=x"], ["x"]),
         ("Each(agent('a'))", ['["a", "b"]'], ["A", "B"]),
     ],
 )
@@ -70,6 +71,7 @@ def test_input_is_read_as_the_flow_takes_it(stretto, source, arguments, expected
         (["f.py:mainn"], 'Did you mean "main"?'),
         (["f.py", "@missing.txt"], "there is no file missing.txt"),
         (["f.py", "@wide.txt"], "wide.txt is not UTF-8"),
+        (["f.py", "@empty.txt"], "empty.txt is empty"),
         (["f.py", "@."], "cannot read ."),
         (["f.py", "{", "--json-input"], "not valid JSON"),
         (["f.py", "--set", "a"], "NAME=VALUE"),
@@ -78,6 +80,7 @@ def test_input_is_read_as_the_flow_takes_it(stretto, source, arguments, expected
     ],
 )
 def test_a_mistake_exits_2_with_one_message(stretto, arguments, message):
+    stretto.write("empty.txt", "")
     stretto.write("wide.txt", "hi".encode("utf-16"))
     stretto.flow('main = Agent("a")\n@step\ndef number(n: int) -> int: ...')
     ran = stretto("run", *arguments)

@@ -18,10 +18,11 @@ from .bulk import Bulk, Job, Outcome, opened
 from .driving import Interruption
 from .errors import DONE, FAILED, PAUSED, UNVERIFIED, UsageError, explain
 from .flows import load_flow, origin, short_name
+from .inputs import takes
 from .output import count, one_line, out_json, say, seconds, spending
 from .progress import Advance, bar
 from .questions import how_to_answer
-from .rows import Row, Source, takes
+from .rows import Row, Source
 from .sheets import Write, csv_writer, destination, jsonl_writer
 
 MOST_REPORTED = 5
@@ -112,7 +113,7 @@ def _survey(source: Source, flow: AnyFlow, columns: Sequence[str]) -> tuple[int,
             names |= dict.fromkeys(row.cells)
         fits = fits or row.file is not None or _fits(row, flow, columns)
     if not total:
-        raise UsageError(f"{source.path} has no rows", fix="A CSV file needs its column names, and then the rows.")
+        raise UsageError(f"{source.path} has no rows", fix="Add some. In CSV, they go under the column names.")
     if not fits:
         next(iter(source)).input_for(flow, columns)  # its own error says more, such as which column is misspelt
         message = f"no row of {source.path} fits {flow.name}, which takes {flow.input_codec}"
@@ -122,7 +123,7 @@ def _survey(source: Source, flow: AnyFlow, columns: Sequence[str]) -> tuple[int,
 
 def _fits(row: Row, flow: AnyFlow, columns: Sequence[str]) -> bool:
     try:
-        return takes(flow, row.input_for(flow, columns))
+        return takes(flow.input_codec, row.input_for(flow, columns))
     except StrettoError:
         return False
 

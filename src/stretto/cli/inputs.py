@@ -4,26 +4,37 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO, get_type_hints
+
+from typing_extensions import is_typeddict
 
 from ..core.flow import AnyFlow
+from ..core.functions import Function
 from ..core.model import File
-from ..core.values import Json
+from ..core.signature import Named
+from ..core.values import Codec, Json, codec
 from .errors import UsageError
 
 MOST_CHARACTERS = 50_000_000
 ATTACHMENTS = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf")
 
 
+class Parameter(NamedTuple):
+    codec: Codec
+    required: bool
+
+
 def input_of(flow: AnyFlow, typed: str | None, *, is_json: bool = False, named: Sequence[str] = ()) -> Any:
-    """The input that INPUT and any NAME=VALUE pairs stand for, or `...` if there is none."""
+    """The input that INPUT, or NAME=VALUE pairs, stand for, or `...` if there is none."""
     if named:
         if typed is not None:
             raise UsageError("there is both an INPUT and --set", fix="Give every input as --set NAME=VALUE.")
-        return {name: value_of(value) for name, value in pairs(named, "--set", "NAME").items()}
+        values = by_name(flow, {name: value_of(value) for name, value in pairs(named, "--set", "NAME").items()})
+        return Named(values) if isinstance(flow, Function) and values.keys() <= {*flow.signature.parameters} else values
     if typed is None:
         return ...
     if typed == "-":
@@ -31,26 +42,44 @@ def input_of(flow: AnyFlow, typed: str | None, *, is_json: bool = False, named: 
             value: str | File = _read(stream, "the standard input")
     else:
         value = value_of(typed)
-    if isinstance(value, File):
-        return value
-    return parse_json(value, "the input") if is_json else fitted(flow, value)
+    if typed and value == "":  # what a failed export, or a failed command before the pipe, leaves
+        raise UsageError(f"{typed[1:] or 'the standard input'} is empty", fix='For an empty input, write "".')
+    return parse_json(value, "the input") if is_json and isinstance(value, str) else fitted(flow.input_codec, value)
 
 
-def fitted(flow: AnyFlow, text: str) -> Any:
-    """Text as it is if the flow can take that, and otherwise as the JSON that it may be."""
+@lru_cache
+def parameters(flow: AnyFlow) -> dict[str, Parameter]:
+    """The inputs that a flow takes by name, if it declares any."""
+    if isinstance(flow, Function) and not (signature := flow.signature).only:
+        return {n: Parameter(signature.codecs[n], p.default is p.empty) for n, p in signature.parameters.items()}
+    if is_typeddict(kind := flow.input_type):
+        return {n: Parameter(codec(hint), n in kind.__required_keys__) for n, hint in get_type_hints(kind).items()}
+    return {n: Parameter(codec(f.annotation), f.is_required()) for n, f in getattr(kind, "model_fields", {}).items()}
+
+
+def by_name(flow: AnyFlow, values: Mapping[str, Any]) -> dict[str, Any]:
+    known = parameters(flow)
+    return {name: fitted(known[name].codec, value) if name in known else value for name, value in values.items()}
+
+
+def fitted(wanted: Codec, value: Any) -> Any:
+    """Text where a list or an object is wanted, as the JSON that it is. Anything else stays as it is."""
+    looks_like_json = isinstance(value, str) and value.lstrip().startswith(("[", "{"))
+    return parse_json(value, "the input") if looks_like_json and not takes(wanted, value) else value
+
+
+def takes(wanted: Codec, value: Any) -> bool:
     try:
-        flow.input_codec.coerce(text)
+        wanted.coerce(value)
     except ValueError:
-        if text.lstrip().startswith(("[", "{")):
-            return parse_json(text, "the input")
-    return text
+        return False
+    return True
 
 
-def parse_json(text: str, what: str) -> Json:
+def parse_json(text: str, what: str, fix: str = "Use double quotes, and no comma after a last item.") -> Json:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        fix = "Put names and text in double quotes, with no comma after the last item."
         raise UsageError(f"{what} is not valid JSON ({error})", fix=fix) from None
 
 
@@ -118,7 +147,9 @@ def _read(stream: TextIO, name: str) -> str:
 
 
 def not_text(name: str) -> UsageError:
-    return UsageError(f"{name} is not UTF-8 text", fix="Save it again with the encoding UTF-8.")
+    return UsageError(
+        f"{name} is not UTF-8 text, or holds NUL characters", fix="Save it again with the encoding UTF-8."
+    )
 
 
 def too_large(name: str) -> UsageError:

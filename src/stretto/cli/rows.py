@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
@@ -16,10 +16,22 @@ from ..core.errors import suggest
 from ..core.flow import AnyFlow
 from ..core.values import Json
 from .errors import UsageError
-from .inputs import MOST_CHARACTERS, content_of, fitted, not_text, parse_json, read_text, too_large
+from .inputs import (
+    MOST_CHARACTERS,
+    Parameter,
+    by_name,
+    content_of,
+    fitted,
+    not_text,
+    parameters,
+    parse_json,
+    read_text,
+    too_large,
+)
 
 DELIMITERS = ",;\t|"
 SAMPLE_LINES = 200
+_ONE_A_LINE = "Every line must be one whole JSON value. Name a file that holds one list .json."
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,29 +54,23 @@ class Row:
         return found
 
     def input_for(self, flow: AnyFlow, columns: Sequence[str], without: Collection[str | None] = ()) -> Any:
-        """One column's value, or several by name. By default, the column "input", or else all of them."""
+        """The chosen columns; else those that the flow names; else the column "input"; else all. One is passed bare."""
         if self.file:
-            content = content_of(self.file)
-            return fitted(flow, content) if isinstance(content, str) else content
-        if columns:
-            chosen = {name: self.cells[self.require(name)] for name in columns}
-        elif (name := self.column("input")) and name not in without:
-            chosen = {name: self.cells[name]}
-        else:
-            chosen = {name: cell for name, cell in self.cells.items() if name not in without}
-        if len(chosen) != 1:
-            return chosen
-        [cell] = chosen.values()
-        value = fitted(flow, cell) if isinstance(cell, str) else cell
-        return chosen if not takes(flow, value) and takes(flow, chosen) else value
+            return fitted(flow.input_codec, content_of(self.file))
+        chosen = {name: self.cells[self.require(name)] for name in columns}
+        row = Row(self.place, chosen or {name: cell for name, cell in self.cells.items() if name not in without})
+        if named := row._named(parameters(flow)):
+            return by_name(flow, named)
+        if not columns and (name := row.column("input")):
+            return fitted(flow.input_codec, row.cells[name])
+        return fitted(flow.input_codec, *row.cells.values()) if len(row.cells) == 1 else row.cells
 
-
-def takes(flow: AnyFlow, input: Any) -> bool:
-    try:
-        flow.input_codec.coerce(input)
-    except ValueError:
-        return False
-    return True
+    def _named(self, wanted: Mapping[str, Parameter]) -> dict[str, Json]:
+        """The cells for a flow's named inputs, if all that it requires are here. An empty cell leaves a default."""
+        found = {name: self.cells[column] for name in wanted if (column := self.column(name))}
+        if any(parameter.required and name not in found for name, parameter in wanted.items()):
+            return {}
+        return {name: cell for name, cell in found.items() if cell != "" or wanted[name].required}
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,7 @@ class Source:
                 return self._table()
             case ".jsonl" | ".ndjson":
                 places = ((f"{self.path}:{n}", line) for n, line in enumerate(self._lines(), 1) if line.strip())
-                return (_json_row(place, parse_json(line, place)) for place, line in places)
+                return (_json_row(place, parse_json(line, place, _ONE_A_LINE)) for place, line in places)
             case ".json":
                 return self._array()
         fix = 'Name a .csv, .tsv, .jsonl or .json file, or a folder. From a spreadsheet, save as "CSV UTF-8".'
