@@ -1,8 +1,13 @@
 import asyncio
 import contextlib
+import os
+import subprocess
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from kit import agent, calls_then_answers, cut_off, no_task_is_left
 
@@ -151,3 +156,18 @@ async def test_agents_of_one_seat_that_call_each_other_do_not_deadlock():
 async def test_an_agent_that_waits_for_a_person_gives_up_its_seat():
     asker = agent(answer=calls_then_answers(ToolCall("approval", {"input": "x"})), tools=[Approval()], max_concurrent=1)
     assert len((await Each(asker).run(["a", "b", "c"])).pending) == 3
+
+
+def test_a_command_and_its_children_end_when_the_process_that_ran_it_is_killed(tmp_path):
+    argv = ["sh", "-c", f"sleep 60 & sleep 0.1; echo $! > {tmp_path}/fifo; wait"]
+    script = f"from stretto import Command; Command({argv}).run_sync('')"
+    os.mkfifo(tmp_path / "fifo")
+    with subprocess.Popen([sys.executable, "-c", script]) as owner:
+        grandchild = psutil.Process(int((tmp_path / "fifo").read_text()))
+        owner.kill()
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for _ in range(200):
+            if grandchild.status() == psutil.STATUS_ZOMBIE:
+                break
+            time.sleep(0.05)
+        assert grandchild.status() == psutil.STATUS_ZOMBIE

@@ -9,8 +9,8 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
@@ -128,10 +128,14 @@ class Process(Effect):
     ) -> AsyncIterator[tuple[asyncio.SubprocessTransport, Watcher]]:
         # Shielded, because asyncio answers a cancelled start by killing the program but not its children.
         starting = asyncio.ensure_future(self._start(Watcher(self.max_output, hear)))
-        try:
-            yield await asyncio.shield(starting)
-        finally:
-            await uninterrupted(_end(starting))
+        with ExitStack() as afterwards:
+            try:
+                transport, watcher = await asyncio.shield(starting)
+                if sys.platform != "win32":
+                    afterwards.enter_context(_kept(transport.get_pid()))
+                yield transport, watcher
+            finally:
+                await uninterrupted(_end(starting))
 
     async def _start(self, watcher: Watcher) -> tuple[asyncio.SubprocessTransport, Watcher]:
         program, *arguments = self.argv
@@ -150,6 +154,20 @@ class Process(Effect):
         except (OSError, ValueError) as error:
             fix = "Check that it is executable, and pass long or binary text on stdin."
             raise CannotStart(f'"{program}" cannot be started: {error}', fix=fix) from None
+
+
+@contextmanager
+def _kept(group: int) -> Iterator[None]:
+    """End a process group if we die inside the block. Even `kill -9` closes the pipe that this shell is reading."""
+    script = f"read _; kill -s TERM -- -{group} && sleep {GRACE:.0f} && kill -s KILL -- -{group}"
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(
+        ["/bin/sh", "-c", script], **pipes, env={"PATH": os.defpath}, start_new_session=True
+    ) as keeper:
+        try:
+            yield
+        finally:
+            keeper.kill()
 
 
 def _found_on_windows(program: str, arguments: Sequence[str], env: Mapping[str, str]) -> str:
