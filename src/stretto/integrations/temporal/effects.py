@@ -1,0 +1,148 @@
+"""Each kind of effect as JSON, and back again on another worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import asdict, replace
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from ...core.errors import DefinitionError, ModelError
+from ...core.frame import DEPTH_VARIABLE
+from ...core.functions import FunctionCall, Step
+from ...core.model import Message, Request, ToolSpec
+from ...core.processes import Process
+from ...core.runtime import Effect, RunContext
+from ...core.values import Json, plain
+from ...models.calling import ModelCall
+from ..cli_agent import _Session
+from ..foreign import _Work
+from ..mcp.tools import _Calling, _Link, _Listing
+from .catalogue import Catalogue
+
+
+class _Kind(NamedTuple):
+    type: type[Effect]
+    dump: Callable[[Any, RunContext, Catalogue], Json]
+    load: Callable[[Json, Catalogue, AsyncExitStack], Effect]
+
+
+def dump_effect(effect: Effect, context: RunContext, catalogue: Catalogue) -> Json:
+    for name, kind in _KINDS.items():
+        if type(effect) is kind.type:
+            return {name: kind.dump(effect, context, catalogue)}
+    raise DefinitionError(f"a {type(effect).__name__} effect cannot run on Temporal", fix="Do its work in a @step.")
+
+
+def load_effect(data: Json, catalogue: Catalogue, cleanup: AsyncExitStack) -> Effect:
+    [(name, fields)] = data.items()
+    return _KINDS[name].load(fields, catalogue, cleanup)
+
+
+def dump_model(model: object, catalogue: Catalogue) -> Json:
+    return model if model is None or isinstance(model, str) else {"object": catalogue.name(model)}
+
+
+def load_model(data: Json, catalogue: Catalogue) -> Any:
+    return catalogue.find(data["object"]) if isinstance(data, dict) else data
+
+
+def _dump_request(call: ModelCall, context: RunContext, catalogue: Catalogue) -> Json:
+    request = replace(call.request, max_tokens=context.max_tokens or call.request.max_tokens, on_delta=None)
+    by_name = request.options and catalogue.knows(request.options)  # they may hold credentials
+    return {
+        "model": dump_model(call.spec, catalogue),
+        "request": plain(replace(request, options=None) if by_name else request),
+        "options": catalogue.name(request.options) if by_name else None,
+        "attempt": call.attempt,
+        "retry_after": call.retry_after,
+    }
+
+
+def _load_request(data: Json, catalogue: Catalogue, _: AsyncExitStack) -> Effect:
+    request = Request(**data["request"])
+    request.messages = [Message.from_json(message) for message in data["request"]["messages"]]
+    request.tools = tuple(ToolSpec(**tool) for tool in data["request"]["tools"])
+    request.options = catalogue.find(data["options"]) if data["options"] else request.options
+    after = ModelError("", retry_after=data["retry_after"])
+    return ModelCall(request, load_model(data["model"], catalogue), "", data["attempt"], after)
+
+
+def _dump_step(call: FunctionCall, _: RunContext, catalogue: Catalogue) -> Json:
+    codecs = call.step.signature.codecs
+    arguments = {name: catalogue.dump(value, codecs[name]) for name, value in call.arguments.items()}
+    return {"function": catalogue.name(call.step.function), "arguments": arguments}
+
+
+def _load_step(data: Json, catalogue: Catalogue, _: AsyncExitStack) -> Effect:
+    step = _step(catalogue, tuple(name) if isinstance(name := data["function"], list) else name)
+    arguments = {name: catalogue.load(value, step.signature.codecs[name]) for name, value in data["arguments"].items()}
+    return FunctionCall(step, arguments, None)
+
+
+@lru_cache(maxsize=1024)
+def _step(catalogue: Catalogue, name: str | tuple[str, ...]) -> Step:
+    return Step(catalogue.find(name if isinstance(name, str) else list(name)))
+
+
+def _dump_process(process: Process, _: RunContext, catalogue: Catalogue) -> Json:
+    env = {
+        name: text if not text or name == DEPTH_VARIABLE else [catalogue.name(text)]
+        for name, text in process.env.items()
+    }
+    return asdict(replace(process, env={})) | {"env": env}
+
+
+def _load_process(data: Json, catalogue: Catalogue, _: AsyncExitStack) -> Process:
+    env = {name: catalogue.find(*text) if isinstance(text, list) else text for name, text in data["env"].items()}
+    return Process(**data | {"env": env})
+
+
+def _link(data: Json, catalogue: Catalogue, cleanup: AsyncExitStack) -> _Link:
+    link = _Link(catalogue.find(data["server"]))
+    cleanup.push_async_callback(link.close)
+    return link
+
+
+def _load_tool_call(data: Json, catalogue: Catalogue, cleanup: AsyncExitStack) -> Effect:
+    tool: Any = SimpleNamespace(link=_link(data, catalogue, cleanup), listed=data)
+    return _Calling(tool, data["arguments"])
+
+
+_KINDS = {
+    "model": _Kind(ModelCall, _dump_request, _load_request),
+    "step": _Kind(FunctionCall, _dump_step, _load_step),
+    "command": _Kind(Process, _dump_process, _load_process),
+    "agent": _Kind(
+        _Work,
+        lambda work, _, catalogue: {"agent": catalogue.name(work.agent), "task": work.input},
+        lambda data, catalogue, _: _Work(catalogue.find(data["agent"]), data["task"]),
+    ),
+    "cli_agent": _Kind(
+        _Session,
+        lambda session, context, catalogue: {
+            "agent": catalogue.name(session.agent),
+            "process": _dump_process(session.process, context, catalogue),
+        },
+        lambda data, catalogue, cleanup: _Session(
+            catalogue.find(data["agent"]), _load_process(data["process"], catalogue, cleanup)
+        ),
+    ),
+    "mcp_tools": _Kind(
+        _Listing,
+        lambda listing, _, catalogue: {"server": catalogue.name(listing.link.server)},
+        lambda data, catalogue, cleanup: _Listing(_link(data, catalogue, cleanup)),
+    ),
+    "mcp_call": _Kind(
+        _Calling,
+        lambda call, _, catalogue: {
+            "server": catalogue.name(call.link.server),
+            "name": call.name,
+            "idempotent": call.idempotent,
+            "arguments": call.input,
+        },
+        _load_tool_call,
+    ),
+}

@@ -1,0 +1,179 @@
+"""A run's journal, kept in its workflow's history.
+
+The journal is JSON Lines, cut into compressed pages. An execution first loads the pages of the one before it, and then
+saves its own, so its history alone has the whole run. Reading that needs no worker, and works however it ended.
+"""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.api.common.v1 import Payloads
+from temporalio.api.enums.v1 import EventType
+from temporalio.client import Client
+from temporalio.common import RetryPolicy
+
+from ...core.store import Record, RunInfo
+from ...core.values import Json
+from ...journal.memory import MemoryStore
+from .wire import LOAD, MAX_PAYLOAD, ORDER, SAVE, Order, Verdict, encoded
+
+_ENDINGS = ("completed", "failed", "canceled", "terminated", "timed_out")
+
+
+class Journal:
+    """The rows that have been read so far."""
+
+    def __init__(self) -> None:
+        self.info: RunInfo | None = None
+        self.records: list[Record] = []
+        self.verdicts: dict[str, Verdict] = {}
+        self._partial = b""
+
+    def read(self, text: bytes) -> None:
+        *rows, self._partial = (self._partial + text).split(b"\n")
+        for row in rows:
+            match json.loads(row):
+                case {"record": record}:
+                    self.records.append(Record.from_json(record))
+                case {"info": info}:
+                    self.info = RunInfo.from_json(info)
+                case {"verdict": verdict}:
+                    self.verdicts[verdict["order"]] = Verdict(**verdict)
+
+    async def store(self, records: Sequence[Record] | None = None) -> MemoryStore:
+        store = MemoryStore()
+        if self.info:
+            log = await store.open(self.info.id)
+            log.describe(replace(self.info))
+            for record in self.records if records is None else records:
+                log.append(record)
+            await log.close()
+        return store
+
+
+class WorkflowLog(Journal):
+    """The journal inside its workflow, where it is both the store and the log of one attempt."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.closing = False
+        self._unsaved = bytearray()
+        self._allowance = Allowance()
+
+    async def load(self, execution: str) -> None:
+        offset, size = 0, MAX_PAYLOAD
+        while size == MAX_PAYLOAD:
+            page = await workflow.execute_activity(
+                LOAD,
+                args=[execution, offset],
+                start_to_close_timeout=timedelta(minutes=5),
+                heartbeat_timeout=timedelta(seconds=30),
+                retry_policy=RetryPolicy(maximum_attempts=10),
+            )
+            self.read(text := zlib.decompress(page))
+            offset += (size := len(text))
+
+    async def keep_saving(self) -> None:
+        """Until it is closing. A local activity's result goes into the history with the task's other commands."""
+        while self._unsaved or not self.closing:
+            await workflow.wait_condition(lambda: bool(self._unsaved) or self.closing)
+            if text := bytes(self._unsaved[:MAX_PAYLOAD]):
+                await self._allowance.take(len(text))
+                await workflow.execute_local_activity(SAVE, text, start_to_close_timeout=timedelta(minutes=1))
+                del self._unsaved[: len(text)]
+
+    def write(self, **row: Json) -> None:
+        self._unsaved += encoded(row) + b"\n"
+
+    async def open(self, run_id: str, *, lean: bool = False) -> WorkflowLog:
+        return self
+
+    def describe(self, info: RunInfo) -> None:
+        self.write(info=info.to_json())
+
+    def append(self, record: Record) -> None:
+        self.write(record=record.to_json())
+
+    def sync(self) -> Awaitable[None] | None:
+        """Only a backlog has to be waited for: a single page is saved along with whatever is scheduled now."""
+        return workflow.wait_condition(lambda: not self._unsaved) if len(self._unsaved) > MAX_PAYLOAD else None
+
+    async def close(self) -> None:
+        pass
+
+
+class Allowance:
+    """Keeps the bytes that one workflow task sends under a payload's worth, by leaving the rest to the next."""
+
+    _task = _used = 0
+
+    async def take(self, size: int) -> None:
+        while True:
+            if (task := workflow.info().get_current_history_length()) != self._task:
+                self._task, self._used = task, 0
+            if self._used + size <= MAX_PAYLOAD:
+                self._used += size
+                return
+            await workflow.sleep(0.001)
+
+
+class Execution:
+    """One workflow execution of a run, read from its history."""
+
+    def __init__(self, client: Client, workflow_id: str, id: str | None = None) -> None:
+        self._client, self._workflow_id = client, workflow_id
+        self.id = id
+        self.orders: list[Order] = []
+        self.next: str | None = None
+        """The execution that it continued as."""
+        self.ending = self.reason = ""
+        """How the workflow closed, if it has."""
+
+    async def text(self, *, follow: bool = False, earlier: bool = True) -> AsyncIterator[bytes]:
+        """The journal, piece by piece. With `follow`, until the execution ends."""
+        previous, loads, loaded = None, set(), []
+        handle = self._client.get_workflow_handle(self._workflow_id, run_id=self.id)
+        async for event in handle.fetch_history_events(wait_new_event=follow):
+            kind = EventType.Name(event.event_type).removeprefix("EVENT_TYPE_").lower()
+            facts = getattr(event, event.WhichOneof("attributes") or "version")
+            if kind == "workflow_execution_started":
+                start = await self._decoded(facts.input)
+                self.id, previous = facts.original_execution_run_id, earlier and start["previous"]
+                self.orders += [Order(**order) for order in start["orders"]]
+            elif kind == "workflow_execution_signaled" and facts.signal_name == ORDER:
+                self.orders.append(Order(**await self._decoded(facts.input)))
+            elif kind == "activity_task_scheduled" and facts.activity_type.name == LOAD and previous:
+                loads.add(event.event_id)
+            elif kind == "activity_task_completed" and facts.scheduled_event_id in loads:
+                loaded.append(zlib.decompress(await self._decoded(facts.result)))
+                if len(loaded[-1]) < MAX_PAYLOAD:
+                    yield b"".join(loaded)
+                    previous, loaded = None, []
+            elif kind == "marker_recorded" and "result" in facts.details:
+                yield zlib.decompress(await self._decoded(facts.details["result"]))
+            else:
+                self._note_end(kind.removeprefix("workflow_execution_"), facts)
+        if previous:  # no worker has loaded it yet
+            yield await Execution(self._client, self._workflow_id, previous).whole()
+
+    async def whole(self) -> bytes:
+        """The journal of an execution that has ended, less any row that was cut off."""
+        text = b"".join([piece async for piece in self.text()])
+        return text[: text.rfind(b"\n") + 1]
+
+    def _note_end(self, kind: str, facts: Any) -> None:
+        if kind == "continued_as_new":
+            self.next = facts.new_execution_run_id
+        elif kind in _ENDINGS:
+            self.ending = kind
+            self.reason = facts.failure.message if kind == "failed" else getattr(facts, "reason", "")
+
+    async def _decoded(self, payloads: Payloads) -> Any:
+        return (await self._client.data_converter.decode(payloads.payloads))[0]
