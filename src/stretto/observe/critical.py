@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .spans import Span
 
@@ -19,28 +19,26 @@ def critical_path(spans: Sequence[Span]) -> tuple[float, list[Span]]:
     children: defaultdict[str | None, list[Span]] = defaultdict(list)
     for span in sorted(spans, key=lambda span: span.ended):
         children[span.parent if span.parent in ids and not span.attempt else None].append(span)
-    chains: dict[str | None, list[Span]] = {}
-
-    def work(span: Span) -> float:
-        if span.kind == "question":
-            return 0.0
-        if not (parts := children.get(span.id)):
-            return span.ended - span.started
-        below, chains[span.id] = _heaviest_chain(parts, [work(part) for part in parts])
-        if span.kind in _USER_CODE:
-            return span.ended - span.started - sum(p.ended - p.started for p in parts if p.kind == "question")
-        return below
-
-    seconds, path = _heaviest_chain(children[None], [work(root) for root in children[None]])
-    for span in path:
-        path.extend(chains.get(span.id, ()))
-    return seconds, path
+    return _longest(children[None], children)
 
 
-def _heaviest_chain(spans: Sequence[Span], weights: Sequence[float]) -> tuple[float, list[Span]]:
-    """Weighted interval scheduling, over spans in the order of their ends."""
-    if len(spans) == 1:
-        return weights[0], [*spans]
+def _longest(spans: Sequence[Span], children: Mapping[str | None, Sequence[Span]]) -> tuple[float, list[Span]]:
+    works = [_work(span, children) for span in spans]
+    chain = _heaviest_chain(spans, [seconds for seconds, _ in works]) if len(spans) > 1 else range(len(spans))
+    return sum(works[place][0] for place in chain), [span for place in chain for span in works[place][1]]
+
+
+def _work(span: Span, children: Mapping[str | None, Sequence[Span]]) -> tuple[float, list[Span]]:
+    if not (parts := children.get(span.id)):
+        return 0.0 if span.kind == "question" else span.ended - span.started, [span]
+    seconds, path = _longest(parts, children)
+    if span.kind in _USER_CODE:
+        seconds = span.ended - span.started - sum(p.ended - p.started for p in parts if p.kind == "question")
+    return seconds, [span, *path]
+
+
+def _heaviest_chain(spans: Sequence[Span], weights: Sequence[float]) -> list[int]:
+    """Weighted interval scheduling, over spans in the order of their ends. Gives the places of those chosen."""
     ends = [span.ended for span in spans]
     before = [bisect_right(ends, span.started, hi=place) for place, span in enumerate(spans)]
     best, taken = [0.0], []
@@ -53,4 +51,4 @@ def _heaviest_chain(spans: Sequence[Span], weights: Sequence[float]) -> tuple[fl
         if taken[place]:
             chain.append(place)
         place = (before[place] if taken[place] else place) - 1
-    return sum(weights[place] for place in chain), [spans[place] for place in chain]
+    return chain

@@ -55,7 +55,8 @@ class RunView:
         self.steps = {step.key: step for step in self.root.walk()} if self.root else {}
         spans = read_spans(run, records, time.time() if self.live else None)
         self._clock, self._ends = _Clock(records, spans), {span.key: span.ended for span in spans}
-        self._critical_seconds, self._critical = critical_path(spans)
+        self._critical_seconds, path = critical_path(spans)
+        self._critical = {span.key for span in path}
         self._graphs = dict(_graphs(records, self.steps))
         # A run's own total is priced already, but is written only when an attempt ends.
         self._usage = self.root.usage if self.root and run.status in ("running", "interrupted") else run.usage
@@ -66,20 +67,16 @@ class RunView:
 
     def overview(self) -> dict[str, Json]:
         """The run and the shape of its steps. `details` has what is in them."""
-        critical, at, rows = {span.key for span in self._critical}, self._clock.at, list[Json]()
-
-        def add(step: StepInfo, parent: int) -> None:
-            place, end = len(rows), step.ended or self._ends.get(step.key, step.started)
+        at, rows, parents = self._clock.at, list[Json](), dict[StepInfo, int]()
+        for place, step in enumerate(self.steps.values()):
+            for child in step.steps:
+                parents[child] = place
+            end = step.ended or self._ends.get(step.key, step.started)
             bars = [(e.kind, at(e.started), at(e.ended or end)) for e in step.effects if e.kind not in SILENT]
             tokens = sum(usage.total_tokens for usage in step.charges)
             events = Counter(event.kind for event in step.events) if step.events else {}
-            facts = step.key, parent, step.name, step.kind, self._status(step), step.verified
-            rows.append((*facts, at(step.started), at(end), tokens, step.key in critical, bars, events))
-            for child in step.steps:
-                add(child, place)
-
-        if self.root:
-            add(self.root, -1)
+            facts = step.key, parents.get(step, -1), step.name, step.kind, self._status(step), step.verified
+            rows.append((*facts, at(step.started), at(end), tokens, step.key in self._critical, bars, events))
         return {
             "run": self.summary(),
             "questions": [{"text": question.text, "path": question.path} for question in self.run.pending],
@@ -142,7 +139,7 @@ class _Clock:
         self.elapsed = max((self.at(span.ended) for span in spans if span.attempt), default=0.0)
 
     def at(self, time: float) -> float:
-        return round(time - self._offsets[bisect_right(self._resumes, time)], 6)
+        return int((time - self._offsets[bisect_right(self._resumes, time)]) * 1e6) / 1e6  # quicker than round()
 
 
 def _effect(effect: EffectInfo) -> dict[str, Json]:
