@@ -28,7 +28,7 @@ def replay_in_any_order(patch):
 
 
 def side_effects_repeated_unasked(patch):
-    patch.setattr(replay.Replay, "_resolve_doubt", nothing)
+    patch.setattr(replay.Replay, "_doubt", lambda *_: None)
 
 
 def siblings_left_running(patch):

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import os
+import queue
 import subprocess
 import sys
 import threading
@@ -11,7 +12,20 @@ import psutil
 import pytest
 from kit import agent, calls_then_answers, cut_off, no_task_is_left
 
-from stretto import Agent, Approval, Each, FlowTimeout, Node, Parallel, StepFailed, ToolCall, flow, step
+from stretto import (
+    Agent,
+    Approval,
+    Each,
+    FlowTimeout,
+    Node,
+    Parallel,
+    RunCancelled,
+    Sequential,
+    StepFailed,
+    ToolCall,
+    flow,
+    step,
+)
 
 
 @pytest.fixture
@@ -171,3 +185,39 @@ def test_a_command_and_its_children_end_when_the_process_that_ran_it_is_killed(t
                 break
             time.sleep(0.05)
         assert grandchild.status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_thread_that_outlives_its_step_cannot_go_on_spending():
+    worker, release, outcome = agent(), threading.Event(), queue.Queue()
+
+    @step(timeout=0.02)
+    def late(input):
+        release.wait()
+        try:
+            outcome.put(worker.run_sync(input))
+        except RunCancelled as error:
+            outcome.put(error)
+
+    with pytest.raises(FlowTimeout):
+        late.run_sync("x")
+    release.set()
+    assert (type(outcome.get(timeout=10)), worker.model.calls) == (RunCancelled, 0)
+
+
+async def test_steps_that_never_wait_still_time_out():
+    @step
+    async def spin(input):
+        time.sleep(0.002)
+
+    with pytest.raises(FlowTimeout):
+        await Sequential([spin] * 500, timeout=0.01).run("x")
+
+
+@pytest.mark.looptime
+async def test_a_detached_run_of_the_agent_that_waits_for_it_does_not_deadlock():
+    async def again() -> str:
+        return (await solo.run("stop", detached=True)).output
+
+    first = calls_then_answers(ToolCall("again"))
+    solo = agent(answer=lambda r: "leaf" if r.prompt == "stop" else first(r), tools=[again], max_concurrent=1)
+    assert (await asyncio.wait_for(solo.run("go"), 9)).output == "leaf"

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 from kit import Counting, agent
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, HttpUrl, SecretStr
 
 from stretto import (
     Agent,
@@ -17,6 +17,7 @@ from stretto import (
     Each,
     Flow,
     FlowFailed,
+    Guarded,
     LimitExceeded,
     Node,
     NotFinished,
@@ -150,6 +151,9 @@ async def test_each_does_not_map_over_the_letters_of_a_text():
         lambda: Agent("a", output=threading.Thread),
         lambda: Budget(usd=-1),
         lambda: flow(len),
+        lambda: Node(agent(), when=broken),
+        lambda: Parallel([agent()], merge=broken),
+        lambda: Agent("a", validators=[broken]),
     ],
 )
 def test_a_bad_definition_fails_at_construction_with_a_fix(build):
@@ -336,3 +340,89 @@ def test_importing_the_library_loads_nothing_heavy():
     heavy = "{'aiohttp', 'pydantic', 'ruamel', 'rich', 'typer', 'jinja2', 'genai_prices', 'mcp', 'temporalio'}"
     code = f"import sys; from stretto import Agent, Parallel; Agent('a'); print({heavy} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+class Page(BaseModel):
+    url: HttpUrl
+
+
+async def test_an_output_with_a_url_is_handed_on():
+    chain = agent("a", '{"url": "https://example.com/"}', output=Page) >> agent("b")
+    assert (await chain.run("x")).output == '<{"url": "https://example.com/"}>'
+
+
+async def leaks_a_cancellation(input):
+    own = asyncio.create_task(asyncio.sleep(9))
+    own.cancel()
+    await own
+
+
+@pytest.mark.parametrize("leaky", [step(leaks_a_cancellation), flow(leaks_a_cancellation), step(sys.exit)])
+async def test_a_stray_cancellation_or_exit_is_a_failure_not_a_missing_item(leaky):
+    with pytest.raises((StepFailed, FlowFailed)):
+        await Each(leaky).run([1, 2])
+
+
+async def test_an_iterator_is_never_used_up_on_the_way():
+    assert list((await Each(agent(), extract=reversed).run(["a", "b"])).output) == ["<b>", "<a>"]
+    with pytest.raises(NotRecordable, match="make it a list"):
+        await step(sum).run(iter([1, 2]))
+
+
+class Upload(BaseModel):
+    data: bytes
+
+
+async def test_an_input_arrives_whole_or_is_refused():
+    def size(upload: Upload) -> int:
+        return len(upload.data)
+
+    assert (await (Approval() >> size).run(Upload(data=b"hello"), on_question=lambda q: True)).output == 5
+    with pytest.raises(NotRecordable):
+        await (Guarded(agent()) >> size).run(Upload(data=b"hello"))
+
+
+async def test_a_type_that_cannot_be_recorded_is_refused_before_anything_is_spent():
+    def start(input) -> threading.Thread: ...
+
+    first = agent()
+    with pytest.raises(NotRecordable):
+        await (first >> start).run("x")
+    assert first.model.calls == 0
+
+
+async def test_no_argument_is_lost(capsys):
+    class Greeter:
+        @step
+        def greet(self, name="you"):
+            return f"hello {name}"
+
+    await (agent() >> print).run("x")
+    assert capsys.readouterr().out == "<x>\n"
+    assert [await Greeter().greet(), await Greeter().greet(None)] == ["hello you", "hello None"]
+
+
+@pytest.mark.live
+def test_a_type_checker_follows_types_through_a_chain(tmp_path):
+    (tmp_path / "program.py").write_text("""
+from typing import Literal, assert_type
+from stretto import Agent, Approval, Ask, flow, step
+
+counter = Agent("counter", output=list[int])
+
+@step
+def total(numbers: list[int]) -> int: return sum(numbers)
+
+@flow
+async def main(text: str) -> int: return await total(await counter(text))
+
+assert_type((Agent("a") >> counter >> Approval() >> total).run_sync("x").output, int)
+Agent("a", output=Literal["y", "n"])
+assert_type(Ask("Age?", output=int).run_sync().output, int)
+Agent("a") >> total  # type: ignore[operator]
+main.run_sync(3)  # type: ignore[arg-type]
+""")
+    checked = subprocess.run(
+        [sys.executable, "-m", "mypy", "--strict", "program.py"], cwd=tmp_path, capture_output=True
+    )
+    assert checked.returncode == 0, checked.stdout

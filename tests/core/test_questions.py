@@ -10,7 +10,9 @@ from stretto import (
     AnswerRefused,
     Approval,
     Ask,
+    Dag,
     DefinitionError,
+    Each,
     Expired,
     MemoryStore,
     Parallel,
@@ -176,3 +178,27 @@ async def test_a_question_inside_a_step_cannot_pause():
 
     with pytest.raises(DefinitionError, match="cannot pause"):
         await hidden.run("x")
+
+
+@pytest.mark.parametrize("fan_out", ["each", "dag"])
+async def test_waiting_questions_do_not_keep_other_branches_from_starting(run, fan_out):
+    worker = agent(seconds=1)
+    checked = worker >> Approval() >> worker
+    dag = Dag({str(n): checked for n in range(9)}, max_concurrent=2)
+    flow = Each(checked, max_concurrent=2) if fan_out == "each" else dag
+    paused = await flow.run(list(range(9)), **run)
+    assert len(paused.pending) == 9
+    result = await flow.resume(**run, answers={question.id: True for question in paused.pending})
+    assert (len(result.output), worker.model.calls, worker.model.peak) == (9, 18, 2)
+
+
+async def test_a_tool_that_timed_out_is_not_called_again_unasked():
+    paid = []
+
+    @tool(timeout=1)
+    async def pay() -> None:
+        paid.append(1)
+        await asyncio.sleep(9)
+
+    result = await agent(answer=lambda request: ToolCall("pay"), tools=[pay]).run("x")
+    assert (paid, result.pending[0].tool) == ([1], "pay")

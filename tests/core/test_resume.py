@@ -10,6 +10,8 @@ from stretto import (
     Approval,
     Budget,
     DefinitionChanged,
+    Each,
+    FlowFailed,
     FlowTimeout,
     InvalidOutput,
     MemoryStore,
@@ -22,6 +24,7 @@ from stretto import (
     RunNotFound,
     Sequential,
     StepFailed,
+    StrettoError,
     TooFewSucceeded,
     ToolCall,
     flow,
@@ -184,7 +187,7 @@ async def test_replay_does_not_wait_for_a_record_that_nobody_asks_for(run):
 
     await main.run("x", **run)
     wanted[0] = "c"
-    assert (await main.resume(**run)).usage.calls == 3
+    assert (await main.resume(**run, allow_changes=True)).usage.calls == 3
 
 
 class TestOutcomeUnknown:
@@ -305,3 +308,98 @@ async def test_an_instructions_function_is_recorded(run):
     paused = await helper.run("x", deps="Ada", **run)
     await helper.resume(**run, answers={paused.pending[0].id: True})
     assert [request.messages[0].text for request in helper.model.requests] == ["It is Monday, Ada."] * 2
+
+
+async def test_a_call_that_takes_the_place_of_another_in_a_function_is_refused(run):
+    calls, names = Counter(), ["send"]
+
+    @flow
+    async def main(input):
+        return await Approval()(await counted(calls, names[-1])(input))
+
+    paused = await main.run("x", **run)
+    names.append("deliver")
+    with pytest.raises(DefinitionChanged, match="main/send"):
+        await main.resume(**run)
+    assert (calls, run["store"].info("r").pending) == ({"send": 1}, paused.pending)
+
+
+async def test_a_side_effect_that_a_change_moves_is_not_repeated(run):
+    sent = []
+
+    async def send(name):
+        sent.append(name)
+
+    await Sequential([Node(Each(send), transform=lambda c: ["bob"])]).run(**run)
+    await Sequential([Node(Each(send), transform=lambda c: ["ann", "bob"])]).resume(**run, allow_changes=True)
+    assert sent == ["bob", "ann"]
+
+
+async def test_a_side_effect_cut_off_inside_an_idempotent_step_asks_about_that_step(run):
+    calls = Counter()
+
+    @step(idempotent=True)
+    async def outer(input):
+        return await counted(calls, "send", seconds=9)(input)
+
+    await cut_off(outer.run("x", **run))
+    paused = await outer.resume(**run)
+    assert (paused.pending[0].path, calls["send"]) == ("outer", 1)
+    assert (await outer.resume(**run, answers={paused.pending[0].id: "retry"})).output == "xsend"
+
+
+async def test_a_failure_that_a_flow_wrapped_in_its_own_is_tried_again(run):
+    calls = Counter()
+
+    @flow
+    async def main(input):
+        try:
+            output = await counted(calls, "a", fails=1)(input)
+        except StepFailed:
+            await counted(calls, "alert")(input)
+            raise RuntimeError  # noqa: B904
+        return await counted(calls, "b")(output)
+
+    with pytest.raises(FlowFailed):
+        await main.run("", **run)
+    assert (await main.resume(**run)).output == "ab"
+
+
+class SoldOut(StrettoError):
+    def __init__(self, item):
+        super().__init__(f"no {item} left", item=item)
+
+
+async def test_the_users_own_stretto_error_is_caught_on_resume_as_it_was_first(run):
+    @step
+    async def order(item):
+        raise SoldOut(item)
+
+    @flow
+    async def main(item):
+        try:
+            await order(item)
+        except SoldOut as error:
+            return error.item
+
+    assert (await main.run("tea", **run)).output == (await main.resume(**run)).output == "tea"
+
+
+async def test_cleaning_up_after_a_cancellation_does_not_delay_the_resume(run):
+    calls = Counter()
+
+    @flow
+    async def main(input):
+        try:
+            return await counted(calls, "a", seconds=9, idempotent=True)(input)
+        finally:
+            await counted(calls, "clean")(input)
+
+    await cut_off(main.run("", **run))
+    before = asyncio.get_running_loop().time()
+    assert ((await main.resume(**run)).output, asyncio.get_running_loop().time()) == ("a", before)
+
+
+async def test_starting_an_unknown_run_without_an_input_runs_nothing():
+    with pytest.raises(RunNotFound):
+        await agent().start(run_id="typo").result()

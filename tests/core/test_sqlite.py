@@ -10,7 +10,20 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from kit import agent
 
-from stretto import Agent, Node, Parallel, RunBusy, RunNotFound, Runs, Sequential, StoreError, ToolCall, step
+from stretto import (
+    Agent,
+    Blocked,
+    Node,
+    Parallel,
+    RunBusy,
+    RunNotFound,
+    Runs,
+    Sequential,
+    StoreError,
+    ToolCall,
+    emit,
+    step,
+)
 from stretto.journal.database import Database
 from stretto.journal.packing import Packer
 from stretto.testing import FunctionModel
@@ -148,7 +161,7 @@ async def test_a_full_disk_stops_the_run_and_keeps_what_was_recorded(db, monkeyp
 HOLDER = """
 import sys, time
 from stretto import step
-def hold(input): print(flush=True); time.sleep(60)
+def hold(input): open(sys.argv[1] + "-lock").close(); print(flush=True); time.sleep(60)
 step(hold).run_sync("x", store=sys.argv[1], run_id="r")
 """
 
@@ -176,3 +189,25 @@ def test_real_kills_in_eight_processes_lose_and_repeat_nothing():
     stress = Path(__file__).parents[2] / "benchmarks" / "stress.py"
     done = subprocess.run([sys.executable, stress, "--kills", "80"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+async def test_an_odd_value_in_one_runs_error_harms_no_other_run(db):
+    @step
+    async def refuse(input):
+        raise Blocked("no", when=object())
+
+    outcomes = await asyncio.gather(refuse.run("x", store=db), agent().run("x", store=db), return_exceptions=True)
+    assert (type(outcomes[0]), outcomes[1].output) == (Blocked, "<x>")
+
+
+async def test_a_sync_step_can_emit(db):
+    await step(lambda input: emit("half way", done=0.5)).run("x", store=db, run_id="r")
+    assert [event.value for event in Runs(db).steps("r").events] == [{"done": 0.5}]
+
+
+async def test_leaving_a_stream_at_its_last_event_keeps_the_result(db):
+    async with agent().stream("x", store=db) as events:
+        async for event in events:
+            if event.type == "finished":
+                break
+    assert (await events.result()).output == "<x>"

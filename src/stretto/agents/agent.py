@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from ..core.effects import blame, configure
 from ..core.errors import InvalidOutput, LimitExceeded
@@ -23,7 +23,7 @@ from .guardrails import as_guardrails, guarded
 from .handoff import Handoff, Screen
 from .inputs import opening
 from .output import Output
-from .toolcalls import check_progress, use_tools
+from .toolcalls import Toolbox
 from .tools import Tool, Toolset, as_tool, can_write, opened
 
 Out = TypeVar("Out", default=str, covariant=True)
@@ -61,7 +61,7 @@ class Agent(Flow[Any, Out, AgentResult[Out]]):
     instructions: str | FlowLike = ""
     """Text, or a function that gives it. The function may take the input and a `RunContext`, and is recorded."""
     tools: Sequence[FlowLike] = ()
-    output: type[Out] | Mapping[str, Any] | Any = str
+    output: TypeForm[Out] | type[Out] | Mapping[str, Any] = str  # type: ignore[assignment]
     """Any type that pydantic can describe, or a JSON Schema."""
     parse: Callable[[str], Any] | None = None
     """Reads the reply in place of the JSON reader. A `ValueError` goes back to the model."""
@@ -99,6 +99,7 @@ class Agent(Flow[Any, Out, AgentResult[Out]]):
             self._require(usable, f"{model!r:.60} is not a model", 'Use a string such as "openai:gpt-5-mini".')
         for name, least in (("max_repairs", 0), ("max_steps", 1), ("max_tokens", 1), ("max_concurrent", 1)):
             self._count(name, least)
+        self._inline("parse", "validators")
         self._set(tools=tuple(map(as_tool, self.tools)))
         self._set(input_guardrails=as_guardrails(self.input_guardrails))
         self._set(output_guardrails=as_guardrails(self.output_guardrails))
@@ -139,15 +140,16 @@ class Agent(Flow[Any, Out, AgentResult[Out]]):
         messages = opening(input, screen)
         result: AgentResult[Any] = AgentResult(messages=messages)
         frame.draft, seat, repairs = result, self._take_seat(frame) if self._limiter else None, 0
-        rounds: dict[object, int] = {}
+        toolbox = None
         try:
             for turn in range(1, self.max_steps + 1):
                 reply = await self._ask([Message("system", system), *messages] if system else [*messages], seat)
                 if calls := reply.message.tool_calls:
                     if turn < self.max_steps:
-                        answers = await use_tools(calls, setup.tools, screen)
+                        toolbox = toolbox or Toolbox(setup.tools, screen)
+                        answers = await toolbox.use(calls)
                         messages += reply.message, *answers  # together, so that no call is ever without its result
-                        check_progress(rounds, calls, answers)
+                        toolbox.check_progress(calls, answers)
                     continue
                 try:
                     output = self._read(reply.message.text)
@@ -164,7 +166,7 @@ class Agent(Flow[Any, Out, AgentResult[Out]]):
                 return result
         finally:
             if seat:
-                seat.leave()
+                seat.leave(for_good=True)
         fix = "Raise max_steps and resume, or narrow the task."
         raise LimitExceeded(f"there is still no answer after max_steps={self.max_steps} turns", fix=fix)
 

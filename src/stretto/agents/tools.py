@@ -37,6 +37,7 @@ class Tool(Flow[Any, Any]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._inline("needs_approval")
         self._set(name=re.sub(r"[^\w-]", "_", self.name, flags=re.ASCII)[:64])  # what providers accept
 
     @property

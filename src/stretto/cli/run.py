@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from ..journal.sqlite import SQLiteStore
 from . import options as o
 from .driving import drive, tracing
 from .flows import Moment, dressed, load_flow, origin
 from .inputs import input_of
+from .places import place_of
 
 
 def run(
@@ -32,6 +32,8 @@ def run(
     run_id: o.NewRunId = None,
     label: Annotated[str | None, typer.Option(metavar="TEXT", help="A word to find and group runs by.")] = None,
     store: o.Store = o.DEFAULT_STORE,
+    temporal: o.Temporal = None,
+    task_queue: o.TaskQueue = o.DEFAULT_QUEUE,
     trace: o.Trace = None,
     trace_content: o.TraceContent = True,
     headless: o.Headless = False,
@@ -39,15 +41,17 @@ def run(
     as_json: o.AsJson = False,
 ) -> None:
     """Run a flow. The answer goes to stdout, and progress to stderr."""
-    earlier = SQLiteStore(store).info(run_id) if run_id else None
+    place = place_of(store, temporal, task_queue, confirm=confirm, allow=allow, sandbox=sandbox, trace=trace)
+    earlier = place.store(run_id).info(run_id) if run_id else None
     chosen = {"confirm": confirm, "allow": allow, "sandbox": sandbox, "label": label}
     metadata = {**(earlier.metadata if earlier else {}), **origin(target), **{k: v for k, v in chosen.items() if v}}
     flow = dressed(load_flow(target, headless=headless), metadata)
+    given = input_of(flow, input, is_json=is_json, named=named or ())
     with tracing(trace, trace_content):
         status = drive(
             flow,
-            input_of(flow, input, is_json=is_json, named=named or ()),
-            path=store,
+            None if given is ... and not earlier else given,
+            path=place,
             run_id=run_id,
             model=model,
             budget=o.budget_of(max_usd, max_tokens, max_calls, earlier.budget if earlier else None),

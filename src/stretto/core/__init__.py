@@ -1,7 +1,7 @@
 """Everything that a pattern is built from. The built-in patterns import nothing else from the core."""
 
 from .budget import Budget
-from .callbacks import call_with
+from .callbacks import call_with, require_inline
 from .concurrency import MAX_CONCURRENT, Call, Group, gather
 from .effects import ask, blame, configure, draft, emit, now, perform, random, setting, sleep, warn
 from .errors import (
@@ -25,6 +25,7 @@ __all__ = [
     "MAX_CONCURRENT", "AnyFlow", "BadInput", "Budget", "Call", "DefinitionError", "Effect", "Flow", "FlowFunction",
     "FlowLike", "Group", "In", "InvalidOutput", "Json", "LimitExceeded", "Out", "Result", "RunContext", "Step",
     "StrettoError", "TooFewSucceeded", "Usage", "as_flow", "as_text", "ask", "blame", "by_name", "call_with", "codec",
-    "configure", "draft", "emit", "gather", "now", "perform", "plain", "random", "setting", "sleep", "suggest",
+    "configure", "draft", "emit", "gather", "now", "perform", "plain", "random", "require_inline",
+    "setting", "sleep", "suggest",
     "tuning", "warn",
 ]  # fmt: skip

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from .errors import DefinitionError
+
 T = TypeVar("T")
 
 
@@ -25,6 +27,15 @@ def call_with(function: Callable[..., T], *arguments: Any) -> T:
 
 def is_async(function: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def require_inline(callback: Any, field: str, path: str = "") -> None:
+    """Refuse a callback that would give a coroutine, which is always true. Flows and strings are not callbacks."""
+    if callback is None or isinstance(callback, str | bool) or hasattr(type(callback), "execute"):
+        return
+    if not callable(callback) or is_async(callback):
+        fix = "Use `def`. It runs inline, so do any I/O in a step."
+        raise DefinitionError(f"{field} is not a plain function", path=path, fix=fix)
 
 
 def in_thread(function: Callable[[], T]) -> Future[T]:

@@ -55,8 +55,10 @@ async def run_call(frame: Frame) -> Result[Any]:
     except Exception as raised:
         error = _as_error(raised, frame)
     except BaseException as raised:
-        ours = frame.interrupts and isinstance(raised, asyncio.CancelledError)
-        if not ours or task.cancelling() > cancelling:
+        cancelled = isinstance(raised, asyncio.CancelledError)
+        if cancelled and not (frame.interrupts or task.cancelling() or frame.runtime.paused):
+            error = _as_error(raised, frame)  # it awaited something of its own that was cancelled
+        elif not (cancelled and frame.interrupts) or task.cancelling() > cancelling:
             finish(frame, "cancelled")
             raise
     if error := frame.doom or error:
@@ -67,7 +69,7 @@ async def run_call(frame: Frame) -> Result[Any]:
 async def output_of(frame: Frame) -> Any:
     """The call's output. An exception from a flow's own code comes through as itself, as in any function."""
     result = await run_call(frame)
-    if isinstance(result.error, FlowFailed) and result.error.__cause__:
+    if isinstance(result.error, FlowFailed) and isinstance(result.error.__cause__, Exception):
         raise result.error.__cause__
     return result.output
 
@@ -112,7 +114,7 @@ def _as_result(frame: Frame, value: Any) -> Result[Any]:
     return result
 
 
-def _as_error(raised: Exception, frame: Frame) -> StrettoError:
+def _as_error(raised: BaseException, frame: Frame) -> StrettoError:
     if isinstance(raised, ExceptionGroup) and len(raised.exceptions) == 1:
         return _as_error(raised.exceptions[0], frame)
     error = raised if isinstance(raised, StrettoError) else getattr(raised, "_stretto_error", None)

@@ -38,13 +38,15 @@ class Group:
     def __init__(self) -> None:
         self._frames: list[Frame] = []
         self._waiting: dict[Frame, int] = {}  # started, and not yet handed over by next()
+        self._counted: dict[Frame, None] = {}  # those of them that take up room
+        self._full = False
         self._ended: OrderedDict[Frame, None] = OrderedDict()
         self._recorded: list[tuple[int, int]] = []
         self._changed = asyncio.Event()
 
     async def __aenter__(self) -> Self:
         self._frame = here()
-        self._frame.runtime.branching(+1)
+        self._frame.runtime.groups[self] = None
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -53,7 +55,7 @@ class Group:
         try:
             await stop(frame.task for frame in self._waiting)
         finally:
-            self._frame.runtime.branching(-1)
+            del self._frame.runtime.groups[self]
             for frame in self._waiting:
                 if frame.result is None:  # cancelled before it could start
                     finish(frame, "cancelled")
@@ -71,7 +73,7 @@ class Group:
         """Start a call, and return its number in this group."""
         frame, index = self._frame.child(flow, input, name, tag), len(self._frames)
         self._frames.append(frame)
-        self._waiting[frame] = index
+        self._waiting[frame], self._counted[frame] = index, None
         if (place := frame.runtime.ended_at(frame)) is not None:
             heapq.heappush(self._recorded, (place, index))
         frame.on_end, frame.task = self._note_end, frame.runtime.loop.create_task(run_call(frame))
@@ -81,15 +83,43 @@ class Group:
         self._ended[frame] = None
         self._changed.set()
 
+    def _ready(self) -> Frame | None:
+        frame = self._frames[self._recorded[0][1]] if self._recorded else next(iter(self._ended), None)
+        return frame if frame in self._ended else None
+
+    async def has_room(self, limit: int) -> bool:
+        """Whether another call may start under a limit on concurrency. If not, `next()` has a result ready.
+
+        Calls that wait for a person are set aside rather than pause the run, unless `limit` is 1, which keeps order.
+        """
+        while len(self._counted) >= limit and not self._ready():
+            self._changed.clear()
+            self._full = limit > 1
+            await self._changed.wait()
+            self._full = False
+        return len(self._counted) < limit
+
+    def set_askers_aside(self) -> bool:
+        """Called when nothing else can move. Says whether that made room for a call that is waiting to start."""
+        askers = [frame for frame in self._counted if frame.all_asking()] if self._full else []
+        for frame in askers:
+            del self._counted[frame]
+            self._changed.set()
+        if askers:
+            self._frame.runtime.working(0)  # so that it looks again, even if no call is left to start
+        return bool(askers)
+
     async def next(self) -> tuple[int, Result[Any]]:
         """The number and result of the next call to end. A failure is returned, unless no pattern may absorb it."""
         if not self._waiting:
             raise IndexError("the group has no call left to wait for")
-        while not (self._frames[self._recorded[0][1]] in self._ended if self._recorded else self._ended):
+        while not (frame := self._ready()):
             self._changed.clear()
             await self._changed.wait()
-        frame = self._frames[heapq.heappop(self._recorded)[1]] if self._recorded else next(iter(self._ended))
+        if self._recorded:
+            heapq.heappop(self._recorded)
         del self._ended[frame]
+        self._counted.pop(frame, None)
         return self._waiting.pop(frame), hand_over(frame)
 
 
@@ -100,14 +130,14 @@ async def gather(
 
     The first failure cancels the rest and is raised. With `fail_fast=False`, failures are returned like the others.
     """
-    waiting = iter(calls)
+    waiting, more = iter(calls), True
     async with Group() as group:
-        while True:
-            while len(group) < max_concurrent and (call := next(waiting, None)):
-                if group.start(*call) % _BURST == _BURST - 1:
+        while more or group:
+            if more and await group.has_room(max_concurrent):
+                if (call := next(waiting, None)) is None:
+                    more = False
+                elif group.start(*call) % _BURST == _BURST - 1:
                     await asyncio.sleep(0)
-            if not group:
-                return group.results
-            _, result = await group.next()
-            if fail_fast and result.error:
-                raise result.error
+            elif (error := (await group.next())[1].error) and fail_fast:
+                raise error
+    return group.results

@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from .events import Emitted
-from .frame import here
+from .frame import Frame, here
 from .questions import Answer, Asking, Kind
 from .result import Result
 from .runtime import Effect, RunContext
@@ -74,13 +74,21 @@ async def ask(
 def emit(name: str, /, **data: object) -> None:
     """Add an event to the live stream and the journal. Silent in replay."""
     frame, shown = here(), plain(data)
-    if frame.note(name, shown):
-        frame.send(Emitted(name, shown))
+    _on_loop(frame, lambda: frame.send(Emitted(name, shown)) if frame.note(name, shown) else None)
 
 
 def warn(text: str) -> None:
     """Add to the `warnings` of this call's result and of those above it."""
-    here().warn(text)
+    frame = here()
+    _on_loop(frame, lambda: frame.warn(text))
+
+
+def _on_loop(frame: Frame, report: Callable[[], None]) -> None:
+    if frame.inside and asyncio._get_running_loop() is not frame.runtime.loop:  # from the thread of a sync step
+        if not frame.closed:
+            frame.runtime.loop.call_soon_threadsafe(lambda: None if frame.closed else report())
+    else:
+        report()
 
 
 def draft(best: object) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -35,8 +36,11 @@ class StrettoError(Exception):
         vars(self).update(details)
 
     def __init_subclass__(cls) -> None:
-        if "code" in vars(cls):
-            _BY_CODE[cls.code] = cls
+        _BY_CODE[cls._recorded_as()] = cls
+
+    @classmethod
+    def _recorded_as(cls) -> str:
+        return cls.code if "code" in vars(cls) else cls.__qualname__
 
     def __str__(self) -> str:
         problem = f"{self.path}: {self.message}" if self.path else self.message
@@ -52,15 +56,24 @@ class StrettoError(Exception):
                 todo.append(error.__cause__)
                 if isinstance(error, StrettoError):
                     todo.extend(error.causes)
+                    if isinstance(error, FlowFailed) and error.__cause__:
+                        todo.append(error.__cause__.__context__)  # what the flow was handling when it raised
                     yield error
 
     def to_json(self) -> dict[str, Any]:
-        return {"code": self.code, "message": self.message, "fix": self.fix, "path": self.path, **self.details}
+        data = {"code": self.code, "message": str(self.message), "fix": self.fix, "path": self.path}
+        subclass = {} if (name := self._recorded_as()) == self.code else {"class": name}
+        details: dict[str, Any] = json.loads(json.dumps(self.details, default=str, skipkeys=True))
+        return data | subclass | details
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> StrettoError:
+        """The error again, as a class that is loaded already. Nothing is imported, and no constructor of its is run."""
         fields = dict(data)
-        return _BY_CODE.get(fields.pop("code"), StrettoError)(**fields)
+        known = _BY_CODE.get(fields.pop("code"), StrettoError)
+        kind = _BY_CODE.get(fields.pop("class", ""), known)
+        StrettoError.__init__(error := kind.__new__(kind), **fields)
+        return error
 
 
 def describe(error: BaseException) -> str:

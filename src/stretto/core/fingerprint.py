@@ -6,10 +6,12 @@ import dataclasses
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import Enum
 from functools import cache
 from typing import Any, NamedTuple, TypeVar, get_origin
 
+from .errors import NotRecordable
 from .values import Json, codec, digest
 
 T = TypeVar("T")
@@ -77,7 +79,8 @@ def _describe(value: Any, children: list[Any]) -> Json:
     if value is None or type(value) in (str, int, float, bool):
         return value
     if isinstance(value, type) or get_origin(value):
-        return codec(value).adapter.json_schema()
+        with suppress(NotRecordable, TypeError, RuntimeError):  # a class with no schema is a callback, known by name
+            return codec(value).adapter.json_schema()
     if isinstance(outline := getattr(value, "outline", None), Outline):
         children.append(value)
         return outline.name

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cache, cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypedDict, Unpack, overload
 
 from typing_extensions import TypeVar
 
 from .budget import Budget, Ledger
+from .callbacks import require_inline
 from .calls import finish, output_of, result_of
 from .errors import DefinitionError
 from .fingerprint import Outline, Structure, structure_of, tuning
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
     from ..agents.tools import Tool
     from ..journal.handle import Handle
+    from ..patterns.approval import Approval
     from ..patterns.sequential import Sequential
     from .model import Model
     from .questions import Handler
@@ -89,6 +91,8 @@ class Flow(Generic[In, Out, Returns]):
             raise DefinitionError(f"a flow's name must be text, not {self.name!r:.60}", fix="Pass the name first.")
         if not self.name:
             self._set(name=_default_name(type(self).__name__))
+        if self.extract is not None:
+            self._inline("extract")
         if self.timeout is not None:
             self._require(self.timeout > 0, f"timeout={self.timeout}", "Give it in seconds, above 0.")
         if self.budget is not None:
@@ -102,6 +106,13 @@ class Flow(Generic[In, Out, Returns]):
     def _require(self, condition: object, problem: str, fix: str) -> None:
         if not condition:
             raise DefinitionError(problem, path=self.name, fix=fix)
+
+    def _inline(self, *fields: str) -> None:
+        """Refuse async functions in fields whose callbacks are called inline."""
+        for field in fields:
+            given = getattr(self, field)
+            for callback in given if isinstance(given, list | tuple) else [given]:
+                require_inline(callback, field, self.name)
 
     def _count(self, field: str, least: int = 1, most: int | None = None) -> None:
         """Refuse a field that is not a whole number in range. `None` passes where that is its default."""
@@ -217,12 +228,20 @@ class Flow(Generic[In, Out, Returns]):
 
     # Composing
 
-    def __rshift__(self, other: Flow[Out, Next, Any] | Callable[[Out], Next]) -> Sequential[In, Next]:
+    @overload
+    def __rshift__(self, other: Approval) -> Sequential[In, Out]: ...
+    @overload
+    def __rshift__(self, other: Flow[Out, Next, Any]) -> Sequential[In, Next]: ...
+    @overload
+    def __rshift__(self, other: Callable[[Out], Awaitable[Next]]) -> Sequential[In, Next]: ...
+    @overload
+    def __rshift__(self, other: Callable[[Out], Next]) -> Sequential[In, Next]: ...
+    def __rshift__(self, other: Any) -> Sequential[In, Any]:
         from ..patterns.sequential import chain
 
         return chain(self, other)
 
-    def __rrshift__(self, other: Callable[[Next], In]) -> Sequential[Next, Out]:
+    def __rrshift__(self, other: Callable[[Next], Awaitable[In]] | Callable[[Next], In]) -> Sequential[Next, Out]:
         from ..patterns.sequential import chain
 
         return chain(other, self)

@@ -91,7 +91,8 @@ class Frame:
 
     def key_for(self, name: str, content: str) -> str:
         """The key of a call or effect made here. Making one builds on every failure so far."""
-        self.loose = None
+        if self.loose and not self.task.cancelling():  # cleaning up after a cancellation builds on nothing
+            self.loose = None
         return self._key(name, content)
 
     def _key(self, name: str, content: str) -> str:
@@ -111,6 +112,12 @@ class Frame:
         while frame:
             yield frame
             frame = frame.parent
+
+    def all_asking(self) -> bool:
+        """Whether every branch under this call is at a question, and none awaits something unknown to the runtime."""
+        running = [child for child in self.children if child.result is None]
+        guests = sum(not task.done() for task in self.guests or ())
+        return self.asking or (bool(running) and guests <= len(running) and all(map(Frame.all_asking, running)))
 
     def host(self, task: asyncio.Task[Any]) -> None:
         """Adopt a task that this flow's code started, so that it cannot outlive the call."""

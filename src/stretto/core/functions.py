@@ -8,12 +8,14 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
-from typing import Any, Protocol, TypeAlias, TypeVar, overload
+from types import MethodType
+from typing import Any, Protocol, Self, TypeAlias, TypeVar, overload
 
 from .budget import Budget
 from .callbacks import call_anywhere, is_async
 from .effects import perform
-from .errors import DefinitionError
+from .errors import DefinitionError, NotRecordable
+from .fingerprint import Structure, structure_of
 from .flow import AnyFlow, Flow, In, Out
 from .frame import here
 from .references import Reference
@@ -50,6 +52,20 @@ class Function(Flow[In, Out]):
     def signature(self) -> Signature:
         return Signature(self.function, self.name)
 
+    @cached_property
+    def _structure(self) -> Structure:
+        self._check_annotations()  # a run asks for the structure before it spends anything
+        return structure_of(self)
+
+    def _check_annotations(self) -> None:
+        _ = self.signature
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """As a method, it is bound like one."""
+        if instance is None or next(iter(inspect.signature(self.function).parameters), "") != "self":
+            return self
+        return self.replace(function=MethodType(self.function, instance))
+
     @property
     def input_type(self) -> Any:
         return self.signature.input_type
@@ -84,6 +100,13 @@ class Step(Function[In, Out]):
 
     _: KW_ONLY
     idempotent: bool = False
+
+    def _check_annotations(self) -> None:
+        try:
+            self.signature.returns.check()
+        except NotRecordable as error:
+            error.path = self.name
+            raise
 
     async def execute(self, input: Any) -> Any:
         return await self.perform(self.signature.arguments(input), here().shown)

@@ -62,7 +62,7 @@ class Limiter:
 
 
 class Seat:
-    """One call's place in a limiter, kept from its first `async with` until `leave()`.
+    """One call's place in a limiter, kept from its first `async with` until it is left for good.
 
     It is given up while anything below the call waits for a person or for another seat. Nobody waits while holding
     one, so nesting cannot deadlock.
@@ -71,7 +71,7 @@ class Seat:
     def __init__(self, limiter: Limiter, above: Sequence[Seat]) -> None:
         self._limiter, self._above = limiter, above
         self._taking = asyncio.Lock()
-        self._held = False
+        self._held = self._ended = False
         self._aside = 0
 
     async def __aenter__(self) -> None:
@@ -80,12 +80,15 @@ class Seat:
                 with standing_aside(self._above):
                     await self._limiter.acquire()
             self._held = True
+            if self._ended:  # a detached run has outlived the call
+                self.leave()
 
     async def __aexit__(self, *_: object) -> None:
         if self._aside:
             self.leave()
 
-    def leave(self) -> None:
+    def leave(self, *, for_good: bool = False) -> None:
+        self._ended |= for_good
         if self._held:
             self._held = False
             self._limiter.release()

@@ -13,6 +13,7 @@ from .values import Json, digest
 
 if TYPE_CHECKING:
     from .budget import Quote
+    from .concurrency import Group
     from .frame import Frame
     from .limiter import Limiter
     from .questions import Answer, Asking
@@ -94,6 +95,8 @@ class Runtime(Protocol):
     loop: asyncio.AbstractEventLoop
     paused: bool
     """Nothing could move, so the run is being wound down."""
+    groups: dict[Group, None]
+    """Those that are open."""
     isolated: bool
     """Other runs in this process must not affect what this one decides."""
 
@@ -127,9 +130,6 @@ class Runtime(Protocol):
 
     def working(self, change: int) -> None:
         """Count work that will move on by itself. The run pauses only when there is none."""
-
-    def branching(self, change: int) -> None:
-        """Count the open groups of concurrent calls."""
 
     def interleave(self) -> None:
         """Flow code has started tasks of its own, so it may depend on the exact order of outcomes."""

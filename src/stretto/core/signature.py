@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, get_origin
@@ -17,19 +18,17 @@ class Signature:
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self._function = function
-        try:
-            self._whole = inspect.signature(function, eval_str=True)
-        except NameError as error:
-            fix = "Define or import that type at the top level of the function's module."
-            raise DefinitionError(f"an annotation cannot be read: {error}", path=name, fix=fix) from None
-        except ValueError:  # some built-ins, such as str, have no signature
-            self._whole = inspect.signature(lambda input, /: None)
-        every = [p for p in self._whole.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        whole = _read(function, name)
+        every = [p for p in whole.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        if (rest := next((p for p in whole.parameters.values() if p.kind is p.VAR_POSITIONAL), None)) and all(
+            p.kind is p.KEYWORD_ONLY for p in every
+        ):
+            every.insert(0, rest.replace(kind=rest.POSITIONAL_ONLY))
         self._contexts = [p.name for p in every if RunContext in (p.annotation, get_origin(p.annotation))]
         self._positional = [p for p in every if p.kind is p.POSITIONAL_ONLY]
         self.parameters = {p.name: p for p in every if p.name not in self._contexts}
         self.codecs = {p.name: _codec(p.annotation) for p in self.parameters.values()}
-        self.returns = _codec(function if isinstance(function, type) else self._whole.return_annotation)
+        self.returns = _codec(function if isinstance(function, type) else whole.return_annotation)
         self._required = [p.name for p in self.parameters.values() if p.default is p.empty]
         # The parameter that takes the whole input, unless the function needs several.
         self.only = next(iter(self._required or self.parameters), None) if len(self._required) < 2 else None
@@ -40,7 +39,7 @@ class Signature:
 
     def pack(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The input that stands for an ordinary call."""
-        if len(args) == 1 and not kwargs:
+        if len(args) == 1 and not kwargs and (args[0] is not None or self._required):
             return args[0]
         if not args and not kwargs:
             return None
@@ -79,6 +78,24 @@ class Signature:
 
 class Named(dict[str, Any]):
     """An input that is a function's arguments by name, even if there is only one."""
+
+
+def _read(function: Callable[..., Any], name: str) -> inspect.Signature:
+    """The signature, with annotations that are strings looked up."""
+    try:
+        written = inspect.signature(function)
+    except ValueError:  # some built-ins, such as str, have none
+        return inspect.signature(lambda input, /: None)
+    names = {}
+    # The type of the deps is never needed, and is often imported only for type checkers.
+    for parameter in written.parameters.values():
+        if deps := isinstance(parameter.annotation, str) and re.search(r"RunContext\[(\w+)\]", parameter.annotation):
+            names[deps[1]] = getattr(function, "__globals__", {}).get(deps[1], Any)
+    try:
+        return inspect.signature(function, eval_str=True, locals=names or None)
+    except NameError as error:
+        fix = "Define or import that type at the top level of the function's module."
+        raise DefinitionError(f"an annotation cannot be read: {error}", path=name, fix=fix) from None
 
 
 def _codec(annotation: Any) -> Codec:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, TypeAlias, get_args
@@ -49,11 +50,29 @@ def _plain(value: Any) -> Json:
         return _plain(value.to_json())
     if dataclasses.is_dataclass(value):
         return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    if hasattr(value, "__pydantic_serializer__"):
+    if hasattr(type(value), "model_dump"):
         return _plain(value.model_dump())  # Python mode keeps sets as sets, so that they get sorted
+    if isinstance(value, Iterator):
+        raise TypeError(f"reading a {kind.__name__} would use it up; make it a list")
     from pydantic_core import to_jsonable_python
 
     return to_jsonable_python(value, bytes_mode="base64")
+
+
+def convertible(value: Any) -> Json:
+    """`plain(value)`, if a function that names the value's type would get it back from that. Else `NotRecordable`."""
+    data = plain(value)
+    if type(value) in _SCALARS or isinstance(value, str | Message) or data == value:
+        return data
+    if isinstance(value, list | tuple | Mapping):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            convertible(item)
+        return data
+    with suppress(ValueError):
+        if codec(type(value)).coerce(data) == value:
+            return data
+    fix = f"Start the flow with a function whose one parameter is annotated {type(value).__name__}, or pass plain data."
+    raise NotRecordable(f"this {type(value).__name__} would come back different from its JSON", fix=fix)
 
 
 def as_text(value: object) -> str:
@@ -101,6 +120,11 @@ class Codec:
 
     def __str__(self) -> str:
         return self.annotation.__name__ if isinstance(self.annotation, type) else str(self.annotation)
+
+    def check(self) -> None:
+        """Raise `NotRecordable` if no value of this type could be recorded."""
+        if self.annotation not in (Any, *_SCALARS):
+            _ = self.adapter
 
     def coerce(self, value: Any) -> Any:
         """`value` as this type, converted if it is that type's JSON form. Raises `ValueError` if it is neither."""

@@ -15,6 +15,8 @@ from pkgutil import resolve_name
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
+from typing_extensions import TypeForm
+
 from ..core import DefinitionError, Flow, Json
 from ..core.model import Model
 
@@ -157,7 +159,7 @@ def slot_of(annotation: Any, slot: Slot | None = None) -> Slot:
         slot.text = True
     elif origin is re.Pattern:
         slot.regex = True
-    elif origin is type:
+    elif origin in (type, TypeForm):
         slot.a_type = True
     elif origin is Model:
         slot.model = True

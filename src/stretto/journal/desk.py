@@ -82,10 +82,3 @@ class Desk:
             message = f"the answer to question {question.id} does not fit: {error}"
             self.refusal = AnswerRefused(message, path=question.path, fix="It is still pending: answer it again.")
             return None
-
-
-def all_asking(frame: Frame) -> bool:
-    """Whether every branch under a call is at a question, and none is awaiting something unknown to the runtime."""
-    running = [child for child in frame.children if child.result is None]
-    guests = sum(not task.done() for task in frame.guests or ())
-    return frame.asking or (bool(running) and guests <= len(running) and all(map(all_asking, running)))

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from typing import Any, Generic, TypeVar
 
 from ..core.errors import RunCancelled
-from ..core.events import Event
+from ..core.events import Event, Finished
 from ..core.flow import AnyFlow, Options
 from .running import joinable, new_run_id, run
 
@@ -26,7 +26,8 @@ class Handle(Generic[R]):
         self._events: list[Event] = []
         self._news = asyncio.Event()
         self._reported = False
-        work = run(flow, input, run_id if parent else self.run_id, options, listener=self._add)
+        resuming = input is ... and run_id is not None
+        work = run(flow, input, run_id if parent else self.run_id, options, resuming=resuming, listener=self._add)
         self._task: asyncio.Task[R] = asyncio.create_task(work)
         _running.add(self._task)
         self._task.add_done_callback(self._ended)
@@ -74,7 +75,9 @@ class Handle(Generic[R]):
 
     def cancel(self) -> asyncio.Future[Any]:
         """Stop the run, leaving it resumable. Await what this returns to know that all of its work has ended."""
-        if not self._task.cancelling():
+        first, last = self._events[0] if self._events else None, self._events[-1] if self._events else None
+        closing = first and isinstance(last, Finished) and last.path == first.path  # only its last commit is left
+        if not self._task.cancelling() and not closing:
             self._task.cancel()
         return asyncio.gather(self._task, return_exceptions=True)
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from ..core.store import Record
@@ -22,6 +23,8 @@ class History:
         self.calls: dict[str, Record] = {}
         self.fingerprints: dict[str, str] = {}
         """Of the calls made since the definition last changed."""
+        self.expected: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        """For each `@flow` function, the paths that it is sure to call again, with their places."""
         self.ends: dict[str, tuple[int, Record]] = {}
         self.begins: dict[str, Record] = {}
         self.outcomes: dict[str, tuple[int, Record]] = {}
@@ -35,10 +38,8 @@ class History:
             self.add(place, record)
         for record in spending(records):
             assert record.usage
-            call = self.calls.get(record.parent)
-            while call:
+            for call in self._lineage(record.parent):
                 self.charges[call.key].append(record.usage)
-                call = self.calls.get(call.parent)
 
     def add(self, place: int, record: Record) -> None:
         key = record.key
@@ -46,6 +47,8 @@ class History:
             case "call":
                 self.calls[key], self.fingerprints[key] = record, record.digest
                 self.ends.pop(key, None)
+                if record.parent and self.calls[record.parent].kind == "FlowFunction":
+                    self.expected[record.parent].setdefault(record.path, place)
             case "end":
                 self.ends[key] = place, record
             case "begin":
@@ -59,6 +62,8 @@ class History:
             case "event":
                 self.events.add(key)
             case "void":
+                if record.kind == "retry":
+                    self._expect_nothing_after(record.value)
                 for voided in record.value:
                     _, outcome = self.outcomes.pop(voided, (0, None))
                     if outcome and outcome.status == "failed" and outcome.value.get("partial"):
@@ -72,6 +77,15 @@ class History:
                 self.modes.add(record.kind)
             case "outline":
                 self.outline, self.input, self.fingerprints = record.value, record.data, {}
+                self.expected.clear()
+
+    def _expect_nothing_after(self, retried: Sequence[str]) -> None:
+        """What a flow did about a failure, it may not do once that has been tried again."""
+        places = [table[key][0] for table in (self.outcomes, self.ends) for key in retried if key in table]
+        first = min(places, default=math.inf)
+        for paths in self.expected.values():
+            while paths and next(reversed(paths.values())) > first:
+                paths.popitem()
 
     def open_questions(self) -> list[str]:
         return [key for key, begin in self.unfinished.items() if begin.kind == "question" and key not in self.outcomes]
@@ -84,28 +98,48 @@ class History:
         _, outcome = self.outcomes.get(key, (0, None))
         return outcome if outcome and outcome.status == "completed" else None
 
-    def at(self, path: str) -> Iterable[Record]:
-        """The effects that began at a path, whatever their keys. A repeat, such as `a#2`, has the path of `a`."""
-        return self._by_path.get(_without_repeats(path), ())
+    def like(self, path: str, digest: str, *, anywhere: bool) -> Record | None:
+        """The start of an effect that completed, that nothing has asked for, and that was this very request."""
+        return _first(self._by_request.get((None if anywhere else _without_repeats(path), digest)), self.done)
 
-    def like(self, path: str, digest: str) -> Iterable[Record]:
-        return self._by_request.get((_without_repeats(path), digest), ())
+    def side_effect_at(self, path: str, *, exactly: bool) -> Record | None:
+        """The start of a side effect at a path that nothing has asked for. Unless `exactly`, `a#2` counts as `a`."""
+        begins = self._side_effects.get((exactly, path if exactly else _without_repeats(path)))
+        return _first(begins, lambda key: self.done(key) or key in self.unfinished)
 
     @cached_property
-    def _by_path(self) -> dict[str, list[Record]]:
-        index = defaultdict(list)
-        for key, begin in self.begins.items():
-            if (key in self.outcomes or key in self.unfinished) and (call := self.calls.get(begin.parent)):
-                index[_without_repeats(call.path)].append(begin)
+    def _by_request(self) -> dict[tuple[str | None, str], deque[Record]]:
+        index: dict[tuple[str | None, str], deque[Record]] = defaultdict(deque)
+        for begin in self.begins.values():
+            path = None if begin.status == "once" else _without_repeats(self.calls[begin.parent].path)
+            index[path, begin.digest].append(begin)
         return index
 
     @cached_property
-    def _by_request(self) -> dict[tuple[str, str], list[Record]]:
-        index = defaultdict(list)
-        for path, begins in self._by_path.items():
-            for begin in begins:
-                index[path, begin.digest].append(begin)
+    def _side_effects(self) -> dict[tuple[bool, str], deque[Record]]:
+        index: dict[tuple[bool, str], deque[Record]] = defaultdict(deque)
+        for begin in self.begins.values():
+            if begin.status == "once":
+                index[True, path := self.calls[begin.parent].path].append(begin)
+                index[False, _without_repeats(path)].append(begin)
         return index
+
+    @cached_property
+    def cut_off_inside(self) -> dict[str, Record]:
+        """For each call, a side effect that was cut off in one of the calls below it."""
+        cut_off = (begin for begin in self.unfinished.values() if begin.status == "once")
+        return {call.key: begin for begin in cut_off for call in self._lineage(self.calls[begin.parent].parent)}
+
+    def _lineage(self, key: str) -> Iterator[Record]:
+        while call := self.calls.get(key):
+            yield call
+            key = call.parent
+
+
+def _first(begins: deque[Record] | None, unclaimed: Callable[[str], object]) -> Record | None:
+    while begins and not unclaimed(begins[0].key):
+        begins.popleft()
+    return begins[0] if begins else None
 
 
 def spending(records: Iterable[Record]) -> list[Record]:

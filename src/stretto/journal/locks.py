@@ -18,16 +18,23 @@ if sys.platform == "win32":
 
 else:
     import fcntl
+    import struct
 
     def _set(descriptor: int, offset: int, locked: bool) -> None:
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if locked else fcntl.LOCK_UN, 1, offset)
+        if (
+            sys.platform == "linux"
+        ):  # these belong to the descriptor, so other code that reads the file cannot drop them
+            request = struct.pack("hhqqi4x", fcntl.F_WRLCK if locked else fcntl.F_UNLCK, os.SEEK_SET, offset, 1, 0)
+            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, request)
+        else:
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if locked else fcntl.LOCK_UN, 1, offset)
 
 
 class Locks:
     """Named locks, each one byte of an empty file.
 
-    POSIX drops all of a process's locks on a file when any descriptor of it closes, and lets a process take a lock
-    twice. So there must be one of these for a file in each process, and it keeps its own list of what is held.
+    The system lets a holder take a lock twice, so there is one of these for a file in each process, and it keeps its
+    own list of what is held.
     """
 
     def __init__(self, path: Path) -> None:

@@ -53,6 +53,8 @@ class Replay:
     def restore(self, frame: Frame, fingerprint: str) -> bool:
         """Give a call what it spent and decided before, and say whether its start is on record already."""
         history, key = self.history, frame.key
+        if frame.parent and (expected := history.expected.get(frame.parent.key)):
+            self._check_order(frame, expected)
         if not (call := history.calls.get(key)):
             return False
         if history.fingerprints.get(key, fingerprint) != fingerprint:
@@ -70,6 +72,11 @@ class Replay:
         ended = self.ended_at(frame) is not None or bool(frame.parent and frame.parent.ended_before)
         frame.ended_before = ended and not self.lenient
         return ended and call.digest == fingerprint
+
+    def _check_order(self, frame: Frame, expected: dict[str, int]) -> None:
+        """Refuse a call that takes the place of another: a function's body is not in its fingerprint."""
+        if expected.pop(frame.path, None) is None and not (frame.on_end or frame.inside or self.runtime.interleaved):
+            raise changed(f"{next(iter(expected))} (now {frame.name})")
 
     def ended_at(self, frame: Frame) -> int | None:
         place, end = self.history.ends.get(frame.key, (None, None))
@@ -104,7 +111,9 @@ class Replay:
         await self._turn(math.inf)
         if outcome and not changes:
             await self._await_cancellation(frame, outcome.time - history.begins[key].time)
-        if not effect.idempotent and (outcome := await self._resolve_doubt(frame, effect, digest, key, changes)):
+        if (doubt := self._doubt(frame, effect, key)) and (
+            outcome := await self._ask(frame, effect, digest, key, *doubt)
+        ):
             return outcome
         if changes and effect.acts and self._reads_trusted:
             # The world is about to change, so what later steps read from it before no longer holds.
@@ -126,9 +135,9 @@ class Replay:
             frame.working(-1)
 
     def _adopt(self, frame: Frame, effect: Effect, digest: str, key: str) -> None:
-        """Take over the record of the same request at the same path, whose key a change above it has moved."""
+        """Take over the record of the same request, whose key a change above it has moved."""
         history = self.history
-        if old := next((begin for begin in history.like(frame.path, digest) if history.done(begin.key)), None):
+        if old := history.like(frame.path, digest, anywhere=not effect.idempotent):
             place, outcome = history.outcomes[old.key]
             moved = replace(outcome, key=key, parent=frame.key, usage=None)
             self.runtime.write(replace(old, key=key, parent=frame.key, value=effect.input, usage=None))
@@ -136,19 +145,24 @@ class Replay:
             self.void([old.key], "replaced")
             history.outcomes[key] = place, moved
 
-    async def _resolve_doubt(self, frame: Frame, effect: Effect, digest: str, key: str, changes: bool) -> Record | None:
-        """Ask before a side effect that may have been done already. Returns the outcome, if the person gave one."""
+    def _doubt(self, frame: Frame, effect: Effect, key: str) -> tuple[Kind, Record] | None:
+        """Why doing this might repeat a side effect, and which."""
         history = self.history
-        kind: Kind = "outcome_unknown"
-        if not (earlier := history.unfinished.get(key)):
-            # Without changes, only the very same path counts, and only where paths cannot depend on timing.
-            if not changes and self.runtime.interleaved:
-                return None
-            done = (b for b in history.at(frame.path) if history.done(b.key) or b.key in history.unfinished)
-            same = (b for b in done if b.status == "once" and (changes or history.calls[b.parent].path == frame.path))
-            if not (earlier := next(same, None)):
-                return None
-            kind = "repeat"
+        if not effect.acts or (frame.parent and frame.parent.inside):  # the step around it has been asked about
+            return None
+        inner = frame.inside and history.cut_off_inside.get(frame.key)
+        if earlier := (not effect.idempotent and history.unfinished.get(key)) or inner:
+            return "outcome_unknown", earlier
+        changes = "changes" in history.modes
+        # Without changes only the very same path counts, and only where paths cannot depend on timing.
+        if effect.idempotent or (self.runtime.interleaved and not changes):
+            return None
+        return ("repeat", earlier) if (earlier := history.side_effect_at(frame.path, exactly=not changes)) else None
+
+    async def _ask(
+        self, frame: Frame, effect: Effect, digest: str, key: str, kind: Kind, earlier: Record
+    ) -> Record | None:
+        """The outcome if the person gives one, and `None` if they want it done again."""
         asking = Asking(kind, DOUBTS[kind], effect.accept, value=effect.input, tool=frame.flow.name)
         asked_key = hashed(key, earlier.key, str(earlier.time))
         answer = Answer(**await self.runtime.perform(frame, asking, asking.digest(), asked_key))
@@ -156,7 +170,7 @@ class Replay:
             frame.loosen([asked_key], certain=False)  # if the run fails over this, resuming it asks again
             message = f"a person chose not to repeat this{f': {answer.reason}' if answer.reason else ''}"
             raise StepFailed(message, fix="Resume the run to be asked again.")
-        history.unfinished.pop(key, None)
+        self.history.unfinished.pop(key, None)
         if kind == "repeat":
             self.void([earlier.key], "replaced")
         if not answer.edited:

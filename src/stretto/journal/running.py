@@ -11,7 +11,17 @@ from typing import Any, TypeVar
 from ..core.budget import Budget, Ledger
 from ..core.callbacks import in_thread
 from ..core.calls import run_call
-from ..core.errors import AnswerRefused, BadInput, DefinitionError, NotRecordable, RunError, StoreError, suggest
+from ..core.errors import (
+    AnswerRefused,
+    BadInput,
+    DefinitionChanged,
+    DefinitionError,
+    NotRecordable,
+    RunCancelled,
+    RunError,
+    StoreError,
+    suggest,
+)
 from ..core.events import Event
 from ..core.fingerprint import first_change
 from ..core.flow import AnyFlow, Options
@@ -21,7 +31,7 @@ from ..core.references import refuse_unresolved
 from ..core.result import Result
 from ..core.signature import Named
 from ..core.store import Log, Record, RunInfo
-from ..core.values import Json, plain
+from ..core.values import Json, convertible, plain
 from .desk import Desk
 from .history import History
 from .replay import Replay, changed
@@ -52,7 +62,12 @@ def checked_run_id(run_id: str | None) -> str:
 def joinable(options: Options) -> Frame | None:
     """The call that a `.run()` made here becomes part of."""
     parent = current.get()
-    return parent if parent and not parent.closed and not options.get("detached") else None
+    if parent is None or options.get("detached"):
+        return None
+    if parent.closed and not (parent.result and parent.result.ok):  # such as the thread of a step that timed out
+        fix = "Pass detached=True if it is to outlive that call."
+        raise RunCancelled("a flow was run from a call that has been stopped", path=parent.path, fix=fix)
+    return None if parent.closed else parent
 
 
 async def run(
@@ -131,7 +146,8 @@ def _prepare(runtime: JournalRuntime, flow: AnyFlow, input: Any, options: Option
     if history:
         replay = runtime.replay = Replay(runtime, history, lenient=lenient or options.get("retry_failed", False))
         if lenient:
-            history.fingerprints = {}
+            history.fingerprints.clear()
+            history.expected.clear()
         if options.get("retry_failed"):
             replay.void(history.absorbed_failures(), "retry")
         if replay.lenient and "changes" not in history.modes:
@@ -141,8 +157,11 @@ def _prepare(runtime: JournalRuntime, flow: AnyFlow, input: Any, options: Option
             runtime.interleave()
 
     root = Frame(runtime, None, flow, value, flow.name)
-    root.depth = above.depth + 1 if (above := current.get()) and not above.closed else _inherited_depth()
-    root.settings = {"model": model, "deps": options.get("deps")}
+    root.settings, root.depth = {"model": model, "deps": options.get("deps")}, _inherited_depth()
+    if (above := current.get()) and not above.closed:  # detached, but its caller may well be waiting for it
+        root.depth = above.depth + 1
+        if above.runtime.loop is runtime.loop:
+            root.settings["seats"] = above.settings.get("seats", ())
     if isinstance(budget, Budget):
         root.ledgers = (Ledger(budget, history.charges.get(root.key, ()) if history else ()),)
     elif budget:
@@ -160,10 +179,10 @@ def _input(flow: AnyFlow, input: Any, history: History | None) -> tuple[Any, dic
     recorded: dict[str, Json] = {"input": None}
     try:
         if isinstance(input, Named):
-            recorded = {"arguments": plain(input)}
+            recorded = {"arguments": convertible(input)}
         elif input is not ... and input is not None:
             typed = flow.input_codec.annotation not in _UNTYPED
-            recorded = {"input": flow.input_codec.dump(flow.input_codec.coerce(input if typed else plain(input)))}
+            recorded = {"input": flow.input_codec.dump(flow.input_codec.coerce(input if typed else convertible(input)))}
         value = load_input(flow, history.input if history else recorded)
     except NotRecordable as error:
         error.path = flow.name
@@ -201,11 +220,13 @@ def _conclude(runtime: JournalRuntime, root: Frame) -> None:
                 desk.refusal = AnswerRefused(message, fix="Answer the question that is pending now.")
     if desk.answers:
         result.warnings = [*result.warnings, f"no question wanted these answers any more: {', '.join(desk.answers)}"]
+    if isinstance(result.error, DefinitionChanged) and (before := runtime.log.info) and before.status == "paused":
+        return runtime.log.describe(before)  # the resume was refused, and the questions still stand
     result.pending = info.pending = runtime.pending
     assert result.status != "skipped"
     info.status, info.updated, info.usage, info.verified = result.status, now, result.usage, result.verified
     info.error = result.error and result.error.to_json()
-    runtime.log.describe(info)
+    return runtime.log.describe(info)
 
 
 async def _join(
@@ -244,7 +265,7 @@ def blocking(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
         loop = None
     if loop is None:
         return asyncio.run(start())
-    if (frame := joinable({})) and frame.runtime.loop is loop:
+    if (frame := current.get()) and not frame.closed and frame.runtime.loop is loop:
         raise DefinitionError("a sync call here would block the run it is part of", fix="Use `await flow.run(...)`.")
     tasks: list[asyncio.Task[Any]] = []
 

@@ -8,7 +8,18 @@ from collections.abc import Awaitable, Coroutine
 from typing import Any
 
 from ..core.budget import reserve
-from ..core.errors import FlowFailed, FlowTimeout, NotRecordable, StepFailed, StrettoError, Truncated, describe
+from ..core.concurrency import Group
+from ..core.errors import (
+    FlowFailed,
+    FlowTimeout,
+    NotRecordable,
+    RunError,
+    StepFailed,
+    StoreError,
+    StrettoError,
+    Truncated,
+    describe,
+)
 from ..core.events import Finished, Started
 from ..core.frame import Frame, performing
 from ..core.limiter import Limiter
@@ -17,12 +28,14 @@ from ..core.result import Result
 from ..core.runtime import Effect, RunContext
 from ..core.store import Log, Record, RunInfo
 from ..core.values import Json, hashed, plain
-from .desk import Desk, all_asking
+from .desk import Desk
 from .replay import Replay
 from .turnstile import Turnstile
 
 PATIENCE_WITH_USERS_TASKS = 16
 """Turns of the loop to allow for wake-ups through the user's own nested `gather` calls."""
+BREATH = 0.05
+"""Seconds after which a run whose effects never wait lets the loop turn, so that it can be cancelled."""
 PAUSE_DELAY = 1.0
 """Seconds to wait before pausing while a flow awaits something that is not an effect."""
 
@@ -42,8 +55,9 @@ class JournalRuntime:
         self.log, self.info, self.desk, self.run_id = log, info, desk, info.id
         self.loop = asyncio.get_running_loop()  # kept, because asking for it takes a system call on Python 3.11
         self.turnstile = Turnstile(self.loop, self._idle)
-        self.groups = self._working = 0
-        self._place = len(log.records)
+        self.groups: dict[Group, None] = {}
+        self._working = 0
+        self._place, self._breathed = len(log.records), self.now()
 
     now = staticmethod(time.time)
 
@@ -146,8 +160,12 @@ class JournalRuntime:
                 outcome.status = "cancelled"
                 outcome.value = await self.execute(effect, context)
                 outcome.status = "completed"
-            except Exception as raised:
-                error = _as_error(raised)
+            except (Exception, SystemExit) as raised:
+                error = _as_error(raised, effect)
+            except asyncio.CancelledError as raised:
+                if task.cancelling():
+                    raise
+                error = _as_error(raised, effect)  # it awaited something of its own that was cancelled
             finally:
                 performing.reset(token)
                 sent = outcome.status != "skipped" and not context.waiting
@@ -172,6 +190,9 @@ class JournalRuntime:
                 raise asyncio.CancelledError
             if synced := self.log.sync():
                 await synced
+            elif frame.deadlines or outcome.time > self._breathed + BREATH:
+                self._breathed = outcome.time
+                await asyncio.sleep(0)
             if self.interleaved:
                 await self.turnstile.wait(place)
         finally:
@@ -195,9 +216,6 @@ class JournalRuntime:
 
     # Order and pausing
 
-    def branching(self, change: int) -> None:
-        self.groups += change
-
     def interleave(self) -> None:
         if not self.interleaved:
             self.interleaved, self.turnstile.patience = True, PATIENCE_WITH_USERS_TASKS
@@ -214,7 +232,9 @@ class JournalRuntime:
             self._pause_timer.cancel()
         if self._working or self.paused or self.turnstile.line or not self.desk.pending:
             return
-        if waited or all_asking(self.root):
+        if any([group.set_askers_aside() for group in self.groups]):  # noqa: C419 (every group gets its turn)
+            return
+        if waited or self.root.all_asking():
             self.paused, self.pending = True, tuple(self.desk.pending.values())
             self.root.interrupt()
         else:
@@ -233,9 +253,10 @@ def recorded_at(error: StrettoError) -> list[str]:
     return sorted({key for cause in error.chain() for key in cause.records})
 
 
-def _as_error(raised: Exception) -> StrettoError:
+def _as_error(raised: BaseException, effect: Effect) -> StrettoError:
     """The error as it will be recorded. The user's own exception could not be rebuilt on resume, so it is wrapped."""
-    if isinstance(raised, StrettoError) and not isinstance(raised, FlowFailed):
+    about_another_run = effect.acts and isinstance(raised, RunError) and not isinstance(raised, StoreError)
+    if isinstance(raised, StrettoError) and not isinstance(raised, FlowFailed) and not about_another_run:
         return raised
     cause = raised.__cause__ or raised if isinstance(raised, FlowFailed) else raised
     error = StepFailed(describe(cause), fix="Resume the run to try it again.", error_type=type(cause).__name__)

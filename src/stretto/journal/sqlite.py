@@ -194,9 +194,15 @@ class _SQLiteLog:
         if self._error or not self._waiting:
             return
         items = [self._waiting.popleft() for _ in range(len(self._waiting))]
-        infos = [(item.id, item.status, json.dumps(item.to_json())) for item in items if isinstance(item, RunInfo)]
-        if records := [item for item in items if isinstance(item, Record)]:
+        records = [item for item in items if isinstance(item, Record)]
+        try:
+            infos = [(item.id, item.status, json.dumps(item.to_json())) for item in items if isinstance(item, RunInfo)]
             packed, values = _pack_row(records, self._packer)
+        except (TypeError, ValueError, RecursionError) as error:  # other runs share this commit, and must not suffer
+            fix = "Make the effect or model that produced it give JSON, then resume."
+            self._error = StoreError(f"run {self._run_id} has a value that cannot be written ({error})", fix=fix)
+            return
+        if records:
             self._checksum = crc32(values, crc32(packed, self._checksum))
             db.execute("INSERT INTO journal VALUES (NULL, ?, ?, ?, ?)", (self._run_id, self._checksum, packed, values))
         if infos:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from ..agents.output import schema_of
 from ..core import Flow, ask, codec, plain, tuning
@@ -23,12 +23,16 @@ class _Question(Flow[Any, T]):
     expires_in: float | None = tuning(None)
     """Seconds from when it is first asked. After that no answer is taken, and it fails with `Expired`."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._inline("question")
+
     def _text(self, input: Any) -> str:
         return self.question if isinstance(self.question, str) else self.question(input)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Approval(_Question[T]):
+class Approval(_Question[Any]):
     """Passes its input on once a person approves it, or their edit of it. A no raises `Rejected`."""
 
     question: str | Callable[[Any], str] = "Approve this?"
@@ -45,7 +49,7 @@ class Ask(_Question[Reply]):
     """Shows its input to a person, and gives their answer as `output`."""
 
     _: KW_ONLY
-    output: type[Reply] | Any = str
+    output: TypeForm[Reply] | type[Reply] = str  # type: ignore[assignment]
 
     @property
     def output_type(self) -> Any:

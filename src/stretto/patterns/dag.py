@@ -27,7 +27,7 @@ from ..core import (
 from .ancestors import Lineage, NodeContext
 from .merging import Merge, survivors
 from .node import Node
-from .options import named_nodes, require_choice
+from .options import named_nodes, require_choice, require_inline
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -51,7 +51,7 @@ class Dag(Flow[In, Out, DagResult[Out]]):
     _: KW_ONLY
     merge: Merge | None = None
     """A function gets the result of every node that completed; a flow gets the leaves' output."""
-    on_node_error: Literal["fail", "skip_downstream", "continue"] = "fail"
+    on_node_error: Literal["fail", "skip_downstream", "continue", "skip-downstream"] = "fail"
     """With "continue", what follows a failed node runs on the outputs there are, or else on the graph's input."""
     max_concurrent: int = tuning(MAX_CONCURRENT)
 
@@ -60,6 +60,8 @@ class Dag(Flow[In, Out, DagResult[Out]]):
         self._set(nodes=named_nodes(self, self.nodes))
         if isinstance(merge := getattr(self, "merge", None), str):
             self._set(merge=as_flow(merge))
+        elif not isinstance(merge, Flow):
+            require_inline(self, "merge")
         self._count("max_concurrent")
         require_choice(self, "on_node_error")
         for id, deps in self._deps.items():
@@ -124,7 +126,7 @@ class Dag(Flow[In, Out, DagResult[Out]]):
                 while order.is_active():
                     for id in order.get_ready():
                         heapq.heappush(ready, (-self._nodes[id].priority, lineage.place[id], id))
-                    if ready and len(group) < self.max_concurrent:
+                    if ready and await group.has_room(self.max_concurrent):
                         node = self._nodes[id := heapq.heappop(ready)[2]]
                         context = NodeContext(input, self._previous(id, input, results), lineage, id)
                         reached = not node.deps or any(results[dep].status != "skipped" for dep in node.deps)

@@ -23,8 +23,9 @@ class FanOut(Flow[In, Out]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(merge := getattr(self, "merge", None), str):
-            self._set(merge=as_flow(merge))
+        self._inline("merge")
+        if isinstance(self.merge, str):
+            self._set(merge=as_flow(self.merge))
         self._count("max_concurrent")
         self._count("min_success", 0)
 

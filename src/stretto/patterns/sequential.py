@@ -8,6 +8,7 @@ from typing import Any
 
 from ..agents.prompts import compose
 from ..core import Flow, FlowLike, In, Out, Result, TooFewSucceeded, call_with, warn
+from .approval import Approval
 from .node import Context, Node, as_node, as_nodes
 
 
@@ -26,11 +27,13 @@ class Sequential(Flow[In, Out]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._inline("transform")
         self._set(steps=as_nodes(self.steps, self.name))
 
     @property
     def input_type(self) -> Any:
-        return as_node(self.steps[0]).input_type
+        takers = (node for node in map(as_node, self.steps) if node.transform or not isinstance(node.flow, Approval))
+        return next((node.input_type for node in takers), Any)
 
     @property
     def output_type(self) -> Any:
