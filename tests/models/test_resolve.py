@@ -52,7 +52,7 @@ def test_a_bad_string_says_what_to_write(spec, advice):
         {"retries": -1},
         {"price": (1, 2)},
         {"typed_output": "strict"},
-        {"client": object()},
+        {"client": "not a client"},
     ],
     ids=str,
 )
