@@ -21,7 +21,7 @@ from stretto import (
     Supervisor,
     Vote,
 )
-from stretto.definitions import most_calls
+from stretto.definitions import from_data, most_calls
 
 a, b, c = Agent("alpha"), Agent("beta"), Agent("gamma")
 
@@ -37,7 +37,11 @@ MISTAKES = {
     'Did you mean "continue"': lambda: Dag([a], on_node_error="contine"),
     "min_success=3": lambda: Race([a, b], min_success=3),
     "stagger=-1": lambda: Race([a, b], stagger=-1),
-    "accept is not a plain function": lambda: Race([a, b], accept=later),
+    "key is not a plain function": lambda: Vote(a, key=later),
+    "merge is not a plain function": lambda: Dag([a], merge=later),
+    "threshold is not a plain function": lambda: Reflect(a, b, threshold=later),
+    "parse_evaluation is not a plain function": lambda: Reflect(a, b, parse_evaluation=later),
+    "parse_judgement is not a plain function": lambda: Debate([a, b], parse_judgement=later),
     "two flows are named": lambda: Supervisor(a, [b, b]),
     "max_rounds=0": lambda: Supervisor(a, [b], max_rounds=0),
     "nothing judges": lambda: Reflect(a),
@@ -96,3 +100,17 @@ def test_the_most_calls_are_known(flow, calls):
 @pytest.mark.parametrize("flow", [flow for flow, _ in COSTS], ids=repr)
 def test_a_copy_is_the_same_definition(flow):
     assert flow.replace(timeout=1).outline == flow.outline
+
+
+@pytest.mark.parametrize(
+    ("data", "same"),
+    [
+        ({"dag": {"nodes": ["a"], "on_node_error": "skip-downstream"}}, Dag([a], on_node_error="skip_downstream")),
+        (
+            {"reflect": {"producer": "a", "critics": ["b"], "on_exhausted": "accept-best"}},
+            Reflect(a, b, on_exhausted="accept_best"),
+        ),
+    ],
+)
+def test_a_file_may_spell_an_option_with_a_hyphen(data, same):
+    assert from_data(data, functions={"a": a, "b": b}).outline == same.outline

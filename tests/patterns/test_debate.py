@@ -77,3 +77,8 @@ async def test_the_judge_can_be_parsed_by_the_user_or_be_code():
 async def test_the_default_judge_uses_an_advocates_model():
     first = slow("a", 0, lambda prompt: "WINNER: b" if "<proposals>" in prompt else "mine")
     assert (await Debate([first, slow("b", 0)]).run("task")).winner == "b"
+
+
+async def test_a_score_on_another_scale_does_not_void_the_ruling():
+    result = await Debate(advocates(), says("judge", {"winnerId": "b", "score": 8}), max_rounds=1).run("task")
+    assert (result.winner, result.rounds[0].judgement.score) == ("b", 8)

@@ -191,3 +191,27 @@ def test_any_answer_gives_a_valid_decision_or_a_value_error(answer):
         except ValueError:
             continue
         assert valid(decision)
+
+
+async def test_a_routers_only_field_is_its_choice():
+    class Triage(BaseModel):
+        category: str
+
+    router = says("router", {"category": "technical"}, output=Triage)
+    assert (await route(router, fallback="billing").run("help")).choice == "technical"
+
+
+async def test_an_answer_is_read_once():
+    read = []
+
+    def parse(text):
+        read.append(text)
+        return True
+
+    await Reflect(says("writer", "draft"), says("critic", "fine"), parse_evaluation=parse).run("task")
+    assert read == ["fine"]
+
+
+async def test_an_answer_that_the_agents_validator_changed_is_read_as_changed():
+    router = says("router", "billing", validators=[lambda text: "technical"])
+    assert (await route(router).run("help")).choice == "technical"

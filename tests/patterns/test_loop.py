@@ -45,3 +45,10 @@ async def test_not_converging_is_an_error_with_the_last_output_and_can_be_resume
         await loop.run("task", store=store, run_id="r")
     assert (raised.value.last, raised.value.result.best) == ("b", "b")
     assert (await loop.replace(max_iterations=3).resume("r", store=store)).output == "c"
+
+
+async def test_until_may_be_async():
+    async def big(number):
+        return number > 5
+
+    assert (await Loop(double, until=big).run(1)).output == 8

@@ -68,3 +68,15 @@ async def test_a_command_that_exits_with_an_error_is_an_observation(trigger):
 async def test_a_probe_that_cannot_start_does_not_count_as_a_failure():
     with pytest.raises(CannotStart):
         await Monitor(Command(["no-such-program"]), says("reactor"), trigger="failure").run("task")
+
+
+async def test_the_trigger_may_be_async():
+    readings = iter([1, 9])
+
+    async def probe():
+        return next(readings)
+
+    async def high(reading):
+        return reading > 5
+
+    assert (await Monitor(probe, says("reactor", "seen"), trigger=high).run("task")).checks == 2

@@ -1,7 +1,7 @@
 import pytest
 from patterns.cast import DOWN, clock, events, prompts, says, slow
 
-from stretto import Approval, FlowTimeout, MemoryStore, Race, TooFewSucceeded
+from stretto import Approval, DefinitionError, FlowTimeout, MemoryStore, Race, TooFewSucceeded, Verdict, step
 
 pytestmark = pytest.mark.looptime
 
@@ -14,7 +14,7 @@ async def timed(flow):
 async def test_the_first_wins_and_the_losers_are_cancelled_at_once_and_counted():
     result, seconds = await timed(Race([slow("a", 100), slow("b", 1), slow("c", 50)], extract=str.upper))
     assert (result.winner, result.output, seconds, result.usage.calls) == ("b", "B", 1, 3)
-    assert [step.status for step in result.results] == ["cancelled", "completed", "cancelled"]
+    assert [step.status for step in result.all_results] == ["cancelled", "completed", "cancelled"]
 
 
 async def test_a_quick_failure_does_not_win():
@@ -98,3 +98,32 @@ async def test_resuming_repeats_no_side_effect_of_a_refused_contender():
         with pytest.raises(TooFewSucceeded):
             await Race([slow("a", 1) >> send], accept=bool).run("task", store=store, run_id="r")
     assert sent == ["a"]
+
+
+async def test_an_async_accept_is_awaited_once_and_recorded():
+    seen, store = [], MemoryStore()
+
+    async def accept(output):
+        seen.append(output)
+        return output == "b" or None
+
+    flow = Race([slow("a", 1), slow("b", 2)], accept=accept) >> Approval()
+    [question] = (await flow.run("task", store=store, run_id="r")).pending
+    assert ((await flow.resume("r", store=store, answers={question.id: True})).output, seen) == ("b", ["a", "b"])
+
+
+@pytest.mark.parametrize("verdict", [Verdict, lambda passed: {"passed": passed}])
+async def test_a_verdict_from_accept_counts_by_what_it_says(verdict):
+    assert (await Race([slow("a", 1), slow("b", 2)], accept=lambda o: verdict(o == "b")).run("task")).winner == "b"
+
+
+async def test_a_complaint_from_accept_is_never_taken_for_a_yes():
+    with pytest.raises(DefinitionError, match="could mean either"):
+        await Race([slow("a", 1)], accept=lambda output: "too short").run("task")
+
+
+async def test_a_check_that_complains_can_accept_as_a_step():
+    async def check(output):
+        return "too short" if output == "a" else None
+
+    assert (await Race([slow("a", 1), slow("b", 2)], accept=step(check)).run("task")).winner == "b"

@@ -74,9 +74,10 @@ async def test_exhaustion_shows_in_the_result(policy, output):
     assert (result.output, result.exhausted, result.verified, len(result.warnings)) == (output, True, False, 1)
 
 
-async def test_exhaustion_can_raise_and_the_best_draft_is_kept():
+@pytest.mark.parametrize("policy", ["raise", "throw"])
+async def test_exhaustion_can_raise_and_the_best_draft_is_kept(policy):
     with pytest.raises(CheckFailed, match="no draft passed") as raised:
-        await Reflect(writer(), scoring(0.7, 0.2), threshold=0.8, on_exhausted="raise").run("task")
+        await Reflect(writer(), scoring(0.7, 0.2), threshold=0.8, on_exhausted=policy).run("task")
     assert (raised.value.result.best, raised.value.result.iterations) == ("one", 2)
 
 
@@ -148,7 +149,7 @@ async def test_a_top_up_repeats_no_draft_no_callback_and_no_event():
     seen, store = [], MemoryStore()
 
     async def note(record):
-        seen.append((record.iteration, record.score))
+        seen.append((record.iteration, record.evaluation.score))
 
     flow = Reflect(writer(), scoring(0.5, 0.3, 0.9), threshold=0.8, max_iterations=3, on_iteration=note)
     with pytest.raises(BudgetExceeded) as raised:

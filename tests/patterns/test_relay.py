@@ -56,3 +56,10 @@ async def test_it_raises_at_the_cap_and_a_higher_cap_resumes():
 async def test_an_unknown_name_gets_a_suggestion():
     with pytest.raises(InvalidOutput, match='Did you mean "triage"'):
         await Relay([triage()], router=lambda: "triag").run("task")
+
+
+async def test_the_router_may_be_async():
+    async def router(last, history):
+        return "done" if last else "a"
+
+    assert (await Relay([says("a", "hello")], router=router).run("task")).output == "hello"

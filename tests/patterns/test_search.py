@@ -59,3 +59,8 @@ async def test_code_can_generate_and_score_on_its_own_scale():
         return -abs(number - 7)
 
     assert (await Search(step, closeness, max_rounds=9, target=0).run(None)).output == 7
+
+
+@pytest.mark.parametrize(("synthesizer", "rounds"), [(None, 1), (says("synthesizer", "final"), 2)])
+async def test_no_round_is_bought_that_could_not_change_the_output(synthesizer, rounds):
+    assert (await search(100, 20, 30, 40, beam_width=2, synthesizer=synthesizer).run("task")).rounds == rounds

@@ -111,3 +111,13 @@ async def test_a_key_is_compared_exactly():
 async def test_confidence_is_not_gained_from_light_voters_while_heavy_ones_are_still_to_come():
     panel = [slow(f"v{number}", 0, "a" if number < 6 else "b") for number in range(9)]
     assert (await Vote(panel, weights=[1] * 6 + [10] * 3, confidence=0.95).run("task")).output == "b"
+
+
+@pytest.mark.parametrize("dressed", ["**Yes**.", "**Yes.**", "`yes`", '"yes"', "<think>no</think>\nYes"])
+async def test_the_dressing_of_an_answer_does_not_split_its_votes(dressed):
+    assert (await Vote(voters("no", "yes", dressed)).run("task")).tally == {"yes": 2, "no": 1}
+
+
+async def test_prose_is_known_in_a_script_without_spaces():
+    essays = [f"根据现有的证据来看应当选择第{n}个方案才比较稳妥" for n in "一二三"]
+    assert (await Vote(says("voter", *essays, "merged")).run("task")).output == "merged"

@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..core import Call, Result, gather, plain, warn
+from ..core import Call, FlowLike, Result, as_flow, call_with, gather, plain, warn
+from ..core.callbacks import is_async
 from ..core.errors import FlowTimeout, Rejected
+from ..core.functions import Step
 from .approval import Approval
-from .briefs import is_code
+from .briefs import Brief, Wording, is_code
 from .command import CheckFailed, CommandResult
 from .decisions import Decision, Parser, Query, Verdict, decide_all, text_of, verdict
+from .facts import fields_in
+from .templates import condition
 
 JUDGE = (
     "Judge whether the draft does all that the task asks. In the feedback, say exactly what must change, if anything. "
     "Score it from 0 (useless) to 1 (nothing to improve)."
 )
+NO_FEEDBACK = "Not good enough yet."
+
+
+async def judge(slot: FlowLike, task: Any, draft: Any, wording: Wording, tag: object) -> Verdict:
+    """One flow's verdict on a draft."""
+    [found] = await review([Query(as_flow(slot), Brief({"task": task, "draft": draft}, wording, "draft"), tag=tag)])
+    return found
 
 
 async def review(panel: Sequence[Query], threshold: float | None = None, parse: Parser | None = None) -> list[Verdict]:
@@ -35,6 +46,29 @@ async def review(panel: Sequence[Query], threshold: float | None = None, parse: 
         models = iter(await review([q for q in panel if not is_code(q.flow)], threshold, parse))
         return [next(code if is_code(query.flow) else models) for query in panel]
     return [v if threshold is None or v.score is None else replace(v, passed=v.score >= threshold) for v in verdicts]
+
+
+def truth(said: Any) -> bool:
+    """What a test's answer comes to. A verdict counts by its `passed`, since any object is true."""
+    return bool((fields_in(said) or {}).get("passed", said))
+
+
+async def holds(test: str | Callable[..., Any], names: Mapping[str, Any], more: Any, read: Parser = truth) -> bool:
+    """Whether a condition over `names` is true, or a function of their "output" and, if it takes that, `more`."""
+    if isinstance(test, str):
+        return condition(test)(names)
+    return bool(await consult(test, names["output"], more, about=names["output"], read=read))
+
+
+async def consult(function: Callable[..., Any], *arguments: Any, about: Any, read: Parser) -> Any:
+    """A callback's answer, put through `read`. An async one may do I/O, so it is a step, whose input is `about`."""
+    if not is_async(function):
+        return read(call_with(function, *arguments))
+
+    async def recorded(_: Any) -> Any:
+        return read(await call_with(function, *arguments))
+
+    return await Step[Any, Any](recorded, name=as_flow(function).name, idempotent=True)(about)
 
 
 def failed_check(result: Result[Any]) -> CheckFailed | None:

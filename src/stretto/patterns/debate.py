@@ -25,9 +25,9 @@ from ..core import (
     tuning,
 )
 from .briefs import Brief, Parts, Wording, stand_in
-from .decisions import TEXT, Form, Parser, decide, enum, field, most_calls, number, one_of, record, text_of
+from .decisions import SCORE, TEXT, Form, Parser, decide, enum, field, most_calls, one_of, record, text_of
 from .merging import survivors
-from .options import Count, members, set_flows, total
+from .options import Count, members, require_inline, set_flows, total
 
 OPEN = "Give your proposal for the task, and your strongest reasons for it."
 REBUT = (
@@ -47,6 +47,7 @@ class Judgement:
 
     winner: str
     score: float | None = None
+    """Asked for from 0 to 1. Nothing is decided by it, so one on another scale is kept as it is."""
     feedback: str = ""
     reasons: str = ""
     trade_offs: str = ""
@@ -89,6 +90,7 @@ class Debate(Flow[In, Out, DebateResult[Out]]):
         self._set(advocates=(advocates := members(self.advocates)))
         self._require(len(advocates) > 1, "it needs at least two advocates", "Write Debate([first, second]).")
         set_flows(self, "judge", idempotent=True)
+        require_inline(self, "parse_judgement")
         self._count("max_rounds")
         self._count("max_concurrent")
 
@@ -130,9 +132,8 @@ class Debate(Flow[In, Out, DebateResult[Out]]):
     async def _rule(self, input: Any, proposals: Mapping[str, Any], round: int) -> Judgement:
         names, first = list(proposals), (round - 1) % len(proposals)
         order = (*names[first:], *names[:first])  # judges favour a place, so nobody keeps one
-        brief = Brief(
-            {"task": input, "proposals": Parts({n: proposals[n] for n in order})}, self.judge_prompt, "proposals"
-        )
+        material = {"task": input, "proposals": Parts({name: proposals[name] for name in order})}
+        brief = Brief(material, self.judge_prompt, "proposals")
         return (await decide(self._judge, _form(order), brief, tag=round, parse=self.parse_judgement)).require()
 
 
@@ -143,13 +144,12 @@ def _form(names: tuple[str, ...]) -> Form[Judgement]:
     def build(fields: dict[str, Json]) -> Judgement:
         return Judgement(
             one_of(field(fields, "winner", "winner_id"), names, "winner"),
-            None if fields.get("score") is None else number(fields["score"], "score", 1),
+            score if isinstance(score := fields.get("score"), int | float) else None,
             agreed=fields.get("agreed") is True,
             **{note: text_of(fields.get(note)) for note in notes},
         )
 
-    score = {"type": "number", "minimum": 0, "maximum": 1}
     schema = record(
-        reasons=TEXT, winner=enum(names), **dict.fromkeys(notes[1:], TEXT), score=score, agreed={"type": "boolean"}
+        reasons=TEXT, winner=enum(names), **dict.fromkeys(notes[1:], TEXT), score=SCORE, agreed={"type": "boolean"}
     )
     return Form(schema, build, "winner", ("WINNER",))

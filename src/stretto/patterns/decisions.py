@@ -20,10 +20,12 @@ from ..core import (
     MAX_CONCURRENT,
     AnyFlow,
     Call,
+    FlowLike,
     InvalidOutput,
     Json,
     Result,
     StrettoError,
+    as_flow,
     as_text,
     blame,
     gather,
@@ -31,10 +33,12 @@ from ..core import (
     suggest,
 )
 from .briefs import Brief, is_code
+from .options import Count
 
 T = TypeVar("T")
 Parser = Callable[[Any], Any]
 TEXT = {"type": "string"}
+SCORE = {"type": "number", "minimum": 0, "maximum": 1}
 _FIX = "Resume to ask again, or use a stronger model for this decision."
 _DRESSING = " \t\r*_`\"'#."
 
@@ -140,9 +144,11 @@ def blame_agents(results: Iterable[Result[Any]]) -> None:
             blame(result)
 
 
-def most_calls(flow: AnyFlow, count: Callable[[AnyFlow], int | None]) -> int | None:
-    """The most model calls that one decision can take, its repair included."""
-    if _free(flow):
+def most_calls(slot: FlowLike | None, count: Count) -> int | None:
+    """The most model calls that one decision can take, its repair included. An empty slot takes none."""
+    if slot is None:
+        return 0
+    if _free(flow := as_flow(slot)):
         return count(_typed(flow, verdict(), None))
     calls = count(flow)
     return calls and calls * (1 if is_code(flow) else 2)
@@ -153,11 +159,18 @@ def _free(flow: AnyFlow) -> bool:
     return isinstance(flow, Agent) and flow.output is str and not flow.parse
 
 
+class _Understood(str):
+    """A reply with the decision read from it. It is still text, as an agent's own validators and guardrails expect."""
+
+    decision: Any
+
+
 @lru_cache(maxsize=256)
 def _typed(agent: Agent[Any], form: Form[Any], parse: Parser | None) -> AnyFlow:
     def readable(text: str) -> str:
-        form.read(text, parse)
-        return text  # still text, which is what the agent's own validators and guardrails expect
+        reply = _Understood(text)
+        reply.decision = form.read(text, parse)
+        return reply
 
     return agent.replace(output=str if parse else form.schema, parse=readable, max_repairs=min(agent.max_repairs, 1))
 
@@ -184,8 +197,12 @@ async def _settled(query: Query, result: Result[Any], form: Form[T], parse: Pars
 def _read(result: Result[Any], form: Form[T], parse: Parser | None) -> Decision[T]:
     if isinstance(result.error, InvalidOutput):
         return Decision(result, unreadable=result.error.message.removeprefix("the answer is not valid: "))
+    if not result.ok:
+        return Decision(result)
+    if isinstance(result.output, _Understood) and isinstance(result, AgentResult):
+        return Decision(result, result.output.decision)
     try:
-        return Decision(result, form.read(result.output, parse) if result.ok else None)
+        return Decision(result, form.read(result.output, parse))
     except ValueError as problem:
         return Decision(result, unreadable=str(problem) or "it cannot be read")
 
@@ -236,8 +253,8 @@ def one_of(value: Json, names: Sequence[str], what: str) -> str:
         return alike[0]
     if value is None:
         raise ValueError(f'"{what}" is missing; it must be one of {", ".join(names)}')
-    hint = suggest(given, names)
-    raise ValueError(f'{what} "{given:.80}" is not one of {", ".join(names)}{f". {hint}" * hint.endswith("?")}')
+    problem, hint = f'{what} "{given:.80}" is not one of {", ".join(names)}', suggest(given, names)
+    raise ValueError(f"{problem}. {hint}" if hint.endswith("?") else problem)
 
 
 def number(value: Json, what: str, most: float) -> float:
@@ -253,11 +270,11 @@ def number(value: Json, what: str, most: float) -> float:
 
 @lru_cache(maxsize=256)
 def choice(names: tuple[str, ...], what: str = "choice") -> Form[str]:
-    """One of `names`, given as `{what: name}`, as `WHAT: name` in the first line, or bare."""
+    """One of `names`, as `{what: name}`, an object's only field, `WHAT: name` in the first line, or bare."""
     keys = what, "choice", "route"
 
     def build(fields: dict[str, Json]) -> str:
-        return one_of(field(fields, *keys), names, what)
+        return one_of(field(fields, *(fields if len(fields) == 1 else keys)), names, what)
 
     return Form(record(**{what: enum(names)}), build, what, tuple(key.upper() for key in keys))
 
@@ -283,7 +300,7 @@ def verdict(needs: Literal["passed", "score", "either"] = "passed") -> Form[Verd
         said, score = field(fields, "passed", "verdict"), fields.get("score")
         if score is None and re.fullmatch(r"[-+.\de]*\d", text_of(said)):
             said, score = None, said
-        if said is None and (needs == "passed" or score is None) and needs != "score":
+        if said is None and (needs == "passed" or (needs == "either" and score is None)):
             raise ValueError('"passed" is missing; it must be true or false')
         return Verdict(
             None if said is None else _PASSES[one_of(text_of(said), list(_PASSES), "the verdict")],
@@ -292,5 +309,5 @@ def verdict(needs: Literal["passed", "score", "either"] = "passed") -> Form[Verd
         )
 
     passed = {} if needs == "score" else {"passed": {"type": "boolean"}}
-    schema = record(feedback=TEXT, score={"type": "number", "minimum": 0, "maximum": 1}, **passed)
+    schema = record(feedback=TEXT, score=SCORE, **passed)
     return Form(schema, build, "passed", ("VERDICT",))

@@ -86,7 +86,7 @@ class Dossier(Flow[Any, str, DossierResult]):
 
     def max_calls(self, count: Count) -> int | None:
         reading = total(most_calls(self._extractor, count), times=len(self.sources))
-        return total(*map(count, self._flows().values()), reading, most_calls(as_flow(self.synthesizer), count))
+        return total(*map(count, self._flows().values()), reading, most_calls(self.synthesizer, count))
 
     async def execute(self, input: Any) -> DossierResult:
         result, errors = DossierResult(), dict[str, StrettoError]()
@@ -125,14 +125,14 @@ class Dossier(Flow[Any, str, DossierResult]):
     async def _extract(
         self, input: Any, texts: Mapping[str, str], result: DossierResult, errors: dict[str, StrettoError]
     ) -> Parts:
-        briefs = {
-            n: Brief({"question": input, "source": text}, self.extractor_prompt, "source") for n, text in texts.items()
-        }
-        queries = [Query(self._extractor, brief, tag=name) for name, brief in briefs.items()]
-        evidence = Parts()
-        for name, decision in zip(
-            texts, await decide_all(queries, EXTRACT, max_concurrent=self.max_concurrent), strict=True
-        ):
+        queries = [
+            Query(
+                self._extractor, Brief({"question": input, "source": text}, self.extractor_prompt, "source"), tag=name
+            )
+            for name, text in texts.items()
+        ]
+        decisions, evidence = await decide_all(queries, EXTRACT, max_concurrent=self.max_concurrent), Parts()
+        for name, decision in zip(texts, decisions, strict=True):
             if error := decision.failure():
                 errors[name] = error
                 continue
@@ -144,10 +144,8 @@ class Dossier(Flow[Any, str, DossierResult]):
             for claim in rejected:
                 warn(f"a claim was dropped, because {name} does not say {claim.quote!r:.200}")
             if kept:
-                evidence[name] = {
-                    "claims": [{"claim": claim, "quote": quote} for claim, quote in kept],
-                    "gaps": extract.gaps,
-                }
+                claims = [{"claim": claim, "quote": quote} for claim, quote in kept]
+                evidence[name] = {"claims": claims, "gaps": extract.gaps}
             else:
                 blame(decision.result)
                 errors[name] = StrettoError("no claim is backed by a quote from it")
@@ -157,6 +155,4 @@ class Dossier(Flow[Any, str, DossierResult]):
         if len(usable) < 2:
             reasons = "; ".join(f"{name}: {error.message}" for name, error in errors.items())
             message = f"{len(usable)} of {len(self.sources)} sources can be used, and 2 must ({reasons:.1000})"
-            raise TooFewSucceeded(
-                message, fix="Resume to try them again, or add a source.", causes=list(errors.values())
-            )
+            raise TooFewSucceeded(message, fix="Resume to try them again, or add a source.", causes=[*errors.values()])

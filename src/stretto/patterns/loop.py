@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ..core import Flow, FlowLike, In, LimitExceeded, Out, Result, as_flow, call_with, draft, emit, plain, tuning
+from ..core import Flow, FlowLike, In, LimitExceeded, Out, Result, as_flow, draft, emit, plain, tuning
 from .briefs import Brief, Wording, the_task
-from .checks import JUDGE, review
-from .decisions import Query, Verdict, most_calls
-from .options import Count, require_inline, set_flows, total
+from .checks import JUDGE, holds, judge
+from .decisions import Verdict, most_calls
+from .options import Count, set_flows, total
 from .templates import condition
 
 GO_ON = "Do the task, going on from your previous result if there is one. Give the whole result so far."
@@ -53,7 +53,6 @@ class Loop(Flow[In, Out, LoopResult[Out]]):
         set_flows(self, "judge", idempotent=True)
         self._count("max_iterations")
         self._require(not isinstance(self.until, Flow), "until is a flow", "Pass it as judge=.")
-        require_inline(self, "until")
         if isinstance(self.until, str):
             condition(self.until, ("input", "output", "iteration"))
 
@@ -62,23 +61,21 @@ class Loop(Flow[In, Out, LoopResult[Out]]):
         return as_flow(self.body).output_type
 
     def max_calls(self, count: Count) -> int | None:
-        judging = most_calls(as_flow(self.judge), count) if self.judge else 0
-        return total(count(as_flow(self.body)), judging, times=self.max_iterations)
+        return total(count(as_flow(self.body)), most_calls(self.judge, count), times=self.max_iterations)
 
     async def execute(self, input: Any) -> LoopResult[Any]:
         body, says_done = as_flow(self.body), not (self.judge or self.until)
         result: LoopResult[Any] = LoopResult()
         draft(result)
-        brief = Brief(
-            {"task": input, "previous": None, "feedback": None}, self.body_prompt if says_done else the_task, "task"
-        )
+        material = {"task": input, "previous": None, "feedback": None}
+        brief = Brief(material, self.body_prompt if says_done else the_task, "task")
         for iteration in range(1, self.max_iterations + 1):
             step = await body.attempt(brief.to(body, SAY_DONE if says_done else ""), tag=iteration)
+            result.iterations = iteration
             if says_done:
-                output, verdict = _unmarked(step.output, result.best)
-                result.best, result.iterations = output, iteration
+                result.best, verdict = _unmarked(step.output, result.best)
             else:
-                result.best, result.iterations = step.output, iteration
+                result.best = step.output
                 verdict = await self._judge(input, step.output, iteration)
             emit("loop_iteration", iteration=iteration, done=verdict.passed, feedback=verdict.feedback)
             if verdict.passed:
@@ -91,15 +88,10 @@ class Loop(Flow[In, Out, LoopResult[Out]]):
         raise NotConverged(message, fix=fix, last=plain(result.best))
 
     async def _judge(self, input: Any, output: Any, iteration: int) -> Verdict:
-        if isinstance(self.until, str):
-            holds = condition(self.until)({"input": input, "output": output, "iteration": iteration})
-        else:
-            holds = self.until is None or bool(call_with(self.until, output, iteration))
-        if not (holds and self.judge):
-            return Verdict(holds)
-        brief = Brief({"task": input, "draft": output}, self.judge_prompt, "draft")
-        [verdict] = await review([Query(as_flow(self.judge), brief, tag=iteration)])
-        return verdict
+        names = {"input": input, "output": output, "iteration": iteration}
+        if self.until and not await holds(self.until, names, iteration):
+            return Verdict(False)
+        return await judge(self.judge, input, output, self.judge_prompt, iteration) if self.judge else Verdict(True)
 
 
 def _unmarked(output: Any, previous: Any) -> tuple[Any, Verdict]:

@@ -17,7 +17,6 @@ from ..core import (
     Result,
     as_flow,
     as_text,
-    call_with,
     draft,
     emit,
     sleep,
@@ -26,9 +25,9 @@ from ..core import (
 )
 from ..core.processes import CannotStart
 from .briefs import Brief, Wording
-from .checks import failed_check
+from .checks import failed_check, holds
 from .command import CommandResult
-from .options import Count, require_choice, require_inline, require_range, set_flows, total
+from .options import Count, require_choice, require_range, set_flows, total
 
 REACT = "A probe has made this observation, which is what it was watching for. Act on it as the task says."
 
@@ -81,12 +80,10 @@ class Monitor(Flow[In, Out, MonitorResult[Out]]):
         require_range(self, "interval", 0)
         require_choice(self, "on_exhausted")
         self._require(not isinstance(self.trigger, Flow), "the trigger is a flow", "Put it after the probe, with >>.")
-        if not isinstance(self.trigger, str | re.Pattern):
-            require_inline(self, "trigger")
-            return
         try:
-            re.compile(self.trigger)
-        except re.error as error:
+            if not callable(self.trigger):
+                re.compile(self.trigger)
+        except (re.error, TypeError) as error:
             self._require(False, f"the trigger is not a regular expression: {error}", "Escape it with re.escape.")
 
     def max_calls(self, count: Count) -> int | None:
@@ -101,7 +98,7 @@ class Monitor(Flow[In, Out, MonitorResult[Out]]):
                 await sleep(self.interval)
             probed = await as_flow(self.probe).attempt(input, tag=check)
             observations.append(seen := _observe(check, probed))
-            result.triggered = self._fires(seen, probed)
+            result.triggered = await self._fires(seen, probed)
             emit("monitor_check", check=check, ok=seen.ok, triggered=result.triggered)
             if result.triggered:
                 reactor = as_flow(self.reactor)
@@ -116,14 +113,14 @@ class Monitor(Flow[In, Out, MonitorResult[Out]]):
         warn(problem)
         return result
 
-    def _fires(self, seen: Observation, probed: Result[Any]) -> bool:
+    async def _fires(self, seen: Observation, probed: Result[Any]) -> bool:
         if self.trigger in ("success", "failure"):
             return seen.ok == (self.trigger == "success")
         if isinstance(self.trigger, str | re.Pattern):
             printed = probed.stdout + probed.stderr if isinstance(probed, CommandResult) else as_text(seen.output)
             return bool(re.search(self.trigger, printed))
         if probed.ok or isinstance(probed, CommandResult):
-            return bool(call_with(self.trigger, probed.best, probed))
+            return await holds(self.trigger, {"output": probed.best}, probed, bool)
         warn(f"{probed.name} gave the trigger nothing to look at: {seen.output}")
         return False
 

@@ -6,13 +6,16 @@ import dataclasses
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from ..core import AnyFlow, Flow, FlowLike, as_flow, by_name, suggest
 from ..core.callbacks import is_async
 from .node import Node, as_nodes
 
+T = TypeVar("T")
 Count = Callable[[AnyFlow], int | None]
 """Gives the most model calls that one call of a flow can make, or `None` if that is unknown."""
+INLINE = "Use `def`. It runs inline, so it must do no I/O."
 
 
 def require_choice(flow: AnyFlow, *names: str) -> None:
@@ -40,28 +43,34 @@ def set_flows(flow: AnyFlow, *names: str, idempotent: bool = False) -> None:
 
 
 def require_inline(flow: AnyFlow, *names: str) -> None:
-    """Refuse a callback that would give a coroutine, which is always true."""
+    """Refuse a callback that would give a coroutine in place of its value."""
     for name in names:
         given = getattr(flow, name)
-        plain = given is None or isinstance(given, str | Flow) or (callable(given) and not is_async(given))
-        flow._require(plain, f"{name} is not a plain function", "Use `def`. It runs inline, so it must do no I/O.")
+        plain = given is None or (callable(given) and not isinstance(given, Flow) and not is_async(given))
+        flow._require(plain, f"{name} is not a plain function", INLINE)
 
 
 def members(
     given: FlowLike | Iterable[FlowLike] | Mapping[str, FlowLike], *, idempotent: bool = False
 ) -> dict[str, AnyFlow]:
-    """One flow or several, by name. In a list a name may come again, and is then numbered, as in `critic_2`."""
+    """One flow or several, by name. In a list a name may come again."""
     if isinstance(given, Mapping):
         return {name: as_flow(member, idempotent=idempotent) for name, member in given.items()}
-    named: dict[str, AnyFlow] = {}
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    flows = [as_flow(member, idempotent=idempotent) for member in listed]
+    return numbered((flow.name, flow) for flow in flows)
+
+
+def numbered(pairs: Iterable[tuple[str, T]]) -> dict[str, T]:
+    """Items by name. A name that comes again is numbered, as in `critic_2`."""
+    named: dict[str, T] = {}
     seen: Counter[str] = Counter()
-    for candidate in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
-        member = as_flow(candidate, idempotent=idempotent)
-        name = member.name
+    for base, item in pairs:
+        name = base
         while name in named:
-            seen[member.name] += 1
-            name = f"{member.name}_{seen[member.name] + 1}"
-        named[name] = member
+            seen[base] += 1
+            name = f"{base}_{seen[base] + 1}"
+        named[name] = item
     return named
 
 

@@ -11,10 +11,10 @@ from typing import Any, Literal
 from ..agents.tools import can_write
 from ..core import MAX_CONCURRENT, Flow, FlowLike, In, Json, Out, Result, as_flow, draft, emit, tuning, warn
 from .briefs import Brief, Parts, Wording
-from .checks import JUDGE, review
+from .checks import JUDGE, NO_FEEDBACK, judge
 from .command import CheckFailed
 from .dag import Dag
-from .decisions import TEXT, Form, Query, Verdict, array, decide, field, fields_of, listed, most_calls, record, text_of
+from .decisions import TEXT, Form, Verdict, array, decide, field, fields_of, listed, most_calls, record, text_of
 from .merging import collect_outputs
 from .node import Context, Node
 from .options import Count, require_choice, set_flows, total
@@ -80,11 +80,10 @@ class Orchestrate(Flow[In, Out, OrchestrateResult[Out]]):
         return 1 + self.max_revisions if self.verify and self.verify_policy == "revise" else 1
 
     def max_calls(self, count: Count) -> int | None:
-        verifying = most_calls(as_flow(self.verify), count) if self.verify else 0
         return total(
-            most_calls(as_flow(self.planner), count),
+            most_calls(self.planner, count),
             total(count(as_flow(self.worker)), times=self.max_subtasks),
-            total(count(as_flow(self.synthesizer)), verifying, times=self._attempts),
+            total(count(as_flow(self.synthesizer)), most_calls(self.verify, count), times=self._attempts),
         )
 
     async def execute(self, input: Any) -> OrchestrateResult[Any]:
@@ -94,7 +93,9 @@ class Orchestrate(Flow[In, Out, OrchestrateResult[Out]]):
         result: OrchestrateResult[Any] = OrchestrateResult(plan=plan)
         draft(result)
         work = await self._graph(plan).attempt(input)
-        _, result.results = work.output, work.steps
+        if work.error:
+            raise work.error
+        result.results = work.steps
         findings, failed = Parts(), Parts()
         for subtask, step in zip(plan, work.steps, strict=True):
             if step.ok:
@@ -105,25 +106,17 @@ class Orchestrate(Flow[In, Out, OrchestrateResult[Out]]):
         material = {"goal": input, "findings": findings, "failed": failed, "draft": None, "feedback": None}
         synthesizer = as_flow(self.synthesizer)
         for attempt in range(1, self._attempts + 1):
-            answer = await synthesizer.attempt(
-                Brief(material, self.synthesizer_prompt, "findings").to(synthesizer), tag=attempt
-            )
+            brief = Brief(material, self.synthesizer_prompt, "findings")
+            answer = await synthesizer.attempt(brief.to(synthesizer), tag=attempt)
             result.best, result.rests_on = answer.output, [work, answer]
             if not self.verify:
                 return result
-            brief = Brief({"task": input, "draft": answer.output}, self.verify_prompt, "draft")
-            [verdict] = await review([Query(as_flow(self.verify), brief, tag=attempt)])
+            verdict = await judge(self.verify, input, answer.output, self.verify_prompt, attempt)
             result.verdict, result.verified = verdict, verdict.passed
-            emit(
-                "orchestrate_verdict",
-                attempt=attempt,
-                passed=verdict.passed,
-                score=verdict.score,
-                feedback=verdict.feedback,
-            )
+            emit("orchestrate_verdict", attempt=attempt, **vars(verdict))
             if verdict.passed:
                 return result
-            material = material | {"draft": answer.output, "feedback": verdict.feedback or "Not good enough yet."}
+            material = material | {"draft": answer.output, "feedback": verdict.feedback or NO_FEEDBACK}
         problem = f"the answer did not pass verification: {verdict.feedback:.500}".rstrip(": ")
         if self.verify_policy == "fail":
             raise CheckFailed(problem, fix='Use verify_policy="revise" to have it revised.', feedback=verdict.feedback)

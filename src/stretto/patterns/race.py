@@ -9,6 +9,7 @@ from typing import Any
 
 from ..core import (
     MAX_CONCURRENT,
+    DefinitionError,
     Flow,
     FlowLike,
     Group,
@@ -17,30 +18,36 @@ from ..core import (
     Result,
     StrettoError,
     TooFewSucceeded,
-    call_with,
     emit,
     sleep,
     tuning,
-    warn,
 )
 from ..core.functions import flow
-from .briefs import Brief, Wording
-from .checks import JUDGE, review
-from .decisions import Query, blame_agents, most_calls
-from .options import Count, members, require_inline, require_range, total
+from .briefs import Wording
+from .checks import JUDGE, holds, judge, truth
+from .decisions import blame_agents, most_calls
+from .merging import survivors
+from .options import Count, members, require_range, total
 from .templates import condition
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class RaceResult(Result[Out]):
     winner: str = ""
-    results: Sequence[Result[Any]] = ()
+    all_results: Sequence[Result[Any]] = ()
     """Of every contender that started, in the order declared."""
 
 
 @flow(name="stagger")
 async def _timer(seconds: float) -> None:
     await sleep(seconds)
+
+
+def _yes_or_no(said: Any) -> bool:
+    if said and isinstance(said, str):  # it is true to Python, but from a check it says what is wrong
+        fix = "Return True or False. For a check that says what is wrong, write accept=step(check)."
+        raise DefinitionError(f"accept gave the text {said!r:.60}, which could mean either", fix=fix)
+    return truth(said)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,7 +72,6 @@ class Race(Flow[In, Out, RaceResult[Out]]):
         self._count("min_success", 1, len(self.contenders))
         self._count("max_concurrent")
         require_range(self, "stagger", 0)
-        require_inline(self, "accept")
         if isinstance(self.accept, str):
             condition(self.accept, ("input", "output"))
 
@@ -103,19 +109,15 @@ class Race(Flow[In, Out, RaceResult[Out]]):
         ended = {*refused, *accepted.values()}
         if losers := [result.name for result in results if result not in ended]:
             emit("race_cancelled", cancelled=losers)
-        for result in refused:
-            if result.error:
-                warn(f"went on without {result.name}: {result.error.message}")
-        return RaceResult(best.output, rests_on=[best], winner=winner, results=results)
+        survivors(refused, 0)
+        return RaceResult(best.output, rests_on=[best], winner=winner, all_results=results)
 
     async def _accepts(self, input: Any, result: Result[Any]) -> bool:
         if isinstance(self.accept, Flow):
-            brief = Brief({"task": input, "draft": result.output}, self.accept_prompt, "draft")
-            [verdict] = await review([Query(self.accept, brief, tag=result.name)])
-            return bool(verdict.passed)
-        if isinstance(self.accept, str):
-            return condition(self.accept)({"input": input, "output": result.output})
-        return self.accept is None or bool(call_with(self.accept, result.output, result))
+            return bool((await judge(self.accept, input, result.output, self.accept_prompt, result.name)).passed)
+        return not self.accept or await holds(
+            self.accept, {"input": input, "output": result.output}, result, _yes_or_no
+        )
 
     def _lost(self, accepted: int, refused: Sequence[Result[Any]]) -> StrettoError:
         blame_agents(refused)

@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 from ..core import AnyFlow, Flow, FlowLike, In, Out, Result, as_flow, call_with, draft, emit, now, warn
 from .briefs import Brief, Wording, the_task
-from .checks import JUDGE, review
+from .checks import JUDGE, NO_FEEDBACK, judge, review
 from .command import CheckFailed
 from .decisions import Parser, Query, Verdict, most_calls
-from .options import Count, members, require_choice, require_range, set_flows, total
+from .options import Count, members, require_choice, require_inline, require_range, set_flows, total
 
 REVISE = "Revise your draft so that it meets the feedback and still does the task. Give the whole new version only."
 
@@ -30,6 +30,11 @@ class Iteration:
     verdicts: Mapping[str, Verdict]
     """By critic. It is empty if the check failed."""
     duration: float
+
+    @property
+    def evaluation(self) -> Verdict:
+        """The whole panel's."""
+        return Verdict(self.passed, self.score, self.feedback)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -59,7 +64,7 @@ class Reflect(Flow[In, Out, ReflectResult[Out]]):
     threshold: float | Callable[[int], float] | None = None
     """The score that passes, from 0 to 1, or a function from the iteration to it. Without one, `passed` decides."""
     max_iterations: int = 2
-    on_exhausted: Literal["accept_last", "accept_best", "raise"] = "accept_last"
+    on_exhausted: Literal["accept_last", "accept_best", "raise", "accept-last", "accept-best", "throw"] = "accept_last"
     on_iteration: FlowLike | None = None
     """Gets each `Iteration`. It is a step, so a resumed run does not call it again."""
     parse_evaluation: Parser | None = None
@@ -76,7 +81,10 @@ class Reflect(Flow[In, Out, ReflectResult[Out]]):
         self._require(self.critics or self.check, "nothing judges the draft", "Give it critics, or a check=.")
         self._count("max_iterations")
         require_choice(self, "on_exhausted")
-        if not callable(self.threshold):
+        require_inline(self, "parse_evaluation", "build_retry_input")
+        if callable(self.threshold):
+            require_inline(self, "threshold")
+        else:
             require_range(self, "threshold", 0, 1)
 
     @cached_property
@@ -88,8 +96,7 @@ class Reflect(Flow[In, Out, ReflectResult[Out]]):
         return as_flow(self.producer).output_type
 
     def max_calls(self, count: Count) -> int | None:
-        judges = [*self._critics.values(), *([as_flow(self.check)] if self.check else [])]
-        calls = (most_calls(judge, count) for judge in judges)
+        calls = (most_calls(slot, count) for slot in (self.check, *self._critics.values()))
         return total(count(as_flow(self.producer)), *calls, times=self.max_iterations)
 
     async def execute(self, input: Any) -> ReflectResult[Any]:
@@ -113,7 +120,7 @@ class Reflect(Flow[In, Out, ReflectResult[Out]]):
         result.verified, result.exhausted = record.passed, not record.passed
         if result.exhausted:
             problem = f"no draft passed within max_iterations={self.max_iterations}"
-            if self.on_exhausted == "raise":
+            if self.on_exhausted in ("raise", "throw"):
                 fix = "The best draft is in error.result.best. Allow more iterations, or ask for less."
                 raise CheckFailed(f"{problem}: {record.feedback:.500}", fix=fix, feedback=record.feedback)
             warn(problem)
@@ -131,20 +138,18 @@ class Reflect(Flow[In, Out, ReflectResult[Out]]):
         return Brief({"task": input, "draft": last.output, "feedback": last.feedback}, self.revise_prompt).to(producer)
 
     async def _judge(self, input: Any, output: Any, iteration: int, began: float) -> Iteration:
-        brief = Brief({"task": input, "draft": output}, self.critic_prompt, "draft")
         if self.check:
-            [checked] = await review([Query(as_flow(self.check), brief, tag=iteration)])
+            checked = await judge(self.check, input, output, self.critic_prompt, iteration)
             if not checked.passed:
                 feedback = checked.feedback or f"The draft fails the check {as_flow(self.check).name}."
                 return Iteration(iteration, output, False, None, feedback, {}, await now() - began)
         threshold = self.threshold(iteration) if callable(self.threshold) else self.threshold
+        brief = Brief({"task": input, "draft": output}, self.critic_prompt, "draft")
         panel = [Query(critic, brief, name, iteration) for name, critic in self._critics.items()]
         verdicts = dict(zip(self._critics, await review(panel, threshold, self.parse_evaluation), strict=True))
-        against = {name: verdict for name, verdict in verdicts.items() if not verdict.passed}
-        notes = {
-            name: v.feedback or "Not good enough yet." * (not v.passed) for name, v in (against or verdicts).items()
-        }
-        feedback = "\n\n".join(f"{name}: {note}" if len(panel) > 1 else note for name, note in notes.items() if note)
+        against = {name: verdict.feedback or NO_FEEDBACK for name, verdict in verdicts.items() if not verdict.passed}
+        notes = against or {name: verdict.feedback for name, verdict in verdicts.items() if verdict.feedback}
+        feedback = "\n\n".join(f"{name}: {note}" if len(panel) > 1 else note for name, note in notes.items())
         score = min((verdict.score for verdict in verdicts.values() if verdict.score is not None), default=None)
         return Iteration(iteration, output, not against, score, feedback, verdicts, await now() - began)
 

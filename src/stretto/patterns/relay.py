@@ -6,24 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ..core import (
-    Flow,
-    FlowLike,
-    In,
-    InvalidOutput,
-    LimitExceeded,
-    Out,
-    Result,
-    call_with,
-    draft,
-    emit,
-    suggest,
-    tuning,
-)
+from ..core import Flow, FlowLike, In, InvalidOutput, LimitExceeded, Out, Result, as_text, draft, emit, suggest, tuning
 from .briefs import Brief, Parts, Wording, roster
+from .checks import consult
 from .decisions import choice, decide, most_calls
 from .node import NAMES, Context, Node
-from .options import Count, largest, named_nodes, require_inline, total
+from .options import Count, largest, named_nodes, total
 from .templates import template
 
 DONE = "done"
@@ -62,7 +50,6 @@ class Relay(Flow[In, Out, RelayResult[Out]]):
         self._require(DONE not in self.agents, f'an agent is named "{DONE}", which ends the relay', "Rename it.")
         self._require(self.router, "it has no router", "Pass router=lambda last, history: ...")
         self._count("max_turns")
-        require_inline(self, "router")
         if isinstance(self.router, str):
             template(self.router, NAMES)
 
@@ -80,20 +67,17 @@ class Relay(Flow[In, Out, RelayResult[Out]]):
         while (name := await self._next(context, nodes)) != DONE:
             if name not in nodes:
                 message = f"the router chose {name!r:.80}, which is no agent"
-                raise InvalidOutput(message, fix=suggest(str(name), [*nodes, DONE]))
+                raise InvalidOutput(message, fix=suggest(name, [*nodes, DONE]))
             if len(trace) == self.max_turns:
                 message = f'the router has not said "{DONE}" after max_turns={self.max_turns}'
                 raise MaxTurnsExceeded(message, fix="Give it an end, or raise max_turns and resume.")
             emit("relay_turn", turn=len(trace) + 1, agent=name)
             node = nodes[name]
-            turn = (
-                await node.target.attempt(node.input_for(context), name)
-                if node.wanted(context)
-                else node.target.skip(name)
-            )
+            wanted = node.wanted(context)
+            turn = await node.target.attempt(node.input_for(context), name) if wanted else node.target.skip(name)
             trace.append(turn)
             turns[turn.path.rpartition("/")[2]] = turn
-            if turn.status != "skipped":
+            if wanted:
                 result.best = turn.output
                 context = Context(input, turn.output, turns)
         # An agent that had another turn has replaced its earlier work.
@@ -105,9 +89,9 @@ class Relay(Flow[In, Out, RelayResult[Out]]):
             return template(self.router)(context.names(self.router)).strip()
         history = context.history
         if not isinstance(self.router, Flow):
-            return call_with(self.router, history[-1] if history else None, history)
+            last = history[-1] if history else None
+            return await consult(self.router, last, history, about=context.previous, read=as_text)
         agents = roster({name: node.target for name, node in nodes.items()})
-        brief = Brief(
-            {"agents": agents, "task": context.input, "turns": Parts(context.outputs)}, self.router_prompt, "turns"
-        )
+        material = {"agents": agents, "task": context.input, "turns": Parts(context.outputs)}
+        brief = Brief(material, self.router_prompt, "turns")
         return (await decide(self.router, choice((*nodes, DONE), "next"), brief, tag=len(history) + 1)).require()

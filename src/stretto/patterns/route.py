@@ -53,7 +53,7 @@ class Route(Flow[In, Out, RouteResult[Out]]):
         return by_name(self.candidates) | spare
 
     def max_calls(self, count: Count) -> int | None:
-        return total(most_calls(as_flow(self.router), count), largest(map(count, self._options.values())))
+        return total(most_calls(self.router, count), largest(map(count, self._options.values())))
 
     async def execute(self, input: Any) -> RouteResult[Any]:
         fallback = self.fallback.name if isinstance(self.fallback, Flow) else self.fallback

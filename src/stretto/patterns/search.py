@@ -96,7 +96,7 @@ class Search(Flow[In, Out, SearchResult[Out]]):
         require_range(self, "target", *((0, 100) if isinstance(self.scorer, Agent) else (-math.inf, math.inf)))
 
     def max_calls(self, count: Count) -> int | None:
-        each = count(as_flow(self.generator)), most_calls(as_flow(self.scorer), count)
+        each = count(as_flow(self.generator)), most_calls(self.scorer, count)
         finishing = count(as_flow(self.synthesizer)) if self.synthesizer else 0
         return total(total(*each, times=self.candidates * self.max_rounds), finishing)
 
@@ -113,6 +113,8 @@ class Search(Flow[In, Out, SearchResult[Out]]):
                 result.verified = (result.best_score or 0) >= self.target
                 if result.verified:
                     break
+            if self._unbeatable(result.beam):
+                break
         if result.verified is False:
             warn(f"the best score is {result.best_score:g}, short of target={self.target:g}")
         result.rests_on = [result.beam[0].result]
@@ -123,6 +125,11 @@ class Search(Flow[In, Out, SearchResult[Out]]):
             answer = await synthesizer.attempt(brief.to(synthesizer))
             result.best, result.rests_on = answer.output, [*result.rests_on, answer]
         return result
+
+    def _unbeatable(self, beam: Sequence[Candidate]) -> bool:
+        """Whether all that the output will be made from has a model's top score, so no round could displace it."""
+        used = self.beam_width if self.synthesizer else 1
+        return not is_code(as_flow(self.scorer)) and [candidate.score for candidate in beam[:used]] == [100] * used
 
     async def _generate(self, input: Any, so_far: SearchResult[Any], round: int) -> list[Result[Any]]:
         generator, beam = as_flow(self.generator), so_far.beam

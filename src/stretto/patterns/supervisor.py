@@ -93,7 +93,7 @@ class Supervisor(Flow[In, Out, SupervisorResult[Out]]):
             self._count(name)
 
     def max_calls(self, count: Count) -> int | None:
-        asking = most_calls(as_flow(self.manager), count)
+        asking = most_calls(self.manager, count)
         jobs = total(largest(map(count, by_name(self.workers).values())), times=self.max_jobs)
         return total(total(asking, jobs, times=self.max_rounds), asking)
 
@@ -122,15 +122,8 @@ class Supervisor(Flow[In, Out, SupervisorResult[Out]]):
     async def _delegate(
         self, input: Any, jobs: Sequence[Job], workers: Mapping[str, AnyFlow], round: int
     ) -> list[Result[Any]]:
-        calls = [
-            Call(
-                workers[name],
-                Brief({"task": input, "job": job}, self.worker_prompt, "job").to(workers[name]),
-                name,
-                round,
-            )
-            for name, job in jobs
-        ]
+        briefs = [(name, Brief({"task": input, "job": job}, self.worker_prompt, "job")) for name, job in jobs]
+        calls = [Call(workers[name], brief.to(workers[name]), name, round) for name, brief in briefs]
         limit = 1 if any(can_write(call.flow) for call in calls) else self.max_concurrent
         results = await gather(calls, max_concurrent=limit, fail_fast=False)
         survivors(results, 0)
@@ -177,9 +170,8 @@ def _last_word(said: Any) -> Any:
     """The last answer may be plain text, unless it has the look of an order."""
     if isinstance(said, str) and re.search(r"""["']action["']\s*:""", said := without_thinking(said).strip()):
         return read_json(said, fields_of)
-    return (
-        said if isinstance(data := plain(said), dict) and "action" in data else {"action": "complete", "output": said}
-    )
+    is_order = isinstance(data := plain(said), dict) and "action" in data
+    return said if is_order else {"action": "complete", "output": said}
 
 
 _FINAL = Form(record(output=TEXT), _answer, "output")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import json
+import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from itertools import accumulate
 from math import ceil, comb
 from typing import Any
 
+from ..agents.output import without_thinking
 from ..core import Result, as_text, plain
 
 
@@ -47,7 +49,7 @@ class Tally:
 
     def _key(self, data: Any) -> str:
         if isinstance(data, str):
-            return data if self._exact else " ".join(data.split()).rstrip(".!").casefold()
+            return data if self._exact else _bare(data)
         whole = int(data) if isinstance(data, float) and data.is_integer() else data
         return "" if data is None else json.dumps(whole, sort_keys=True)
 
@@ -74,6 +76,12 @@ class Tally:
             return _chance(ahead // unit, ceil(second / unit), ceil(left / unit)) >= self._confidence
 
         return bisect_left(range(len(self._weights) - self.asked), True, key=settled)
+
+
+def _bare(answer: str) -> str:
+    """An answer without what differs between two ways of writing it."""
+    text = " ".join(without_thinking(answer).split()).rstrip(".!").casefold()
+    return wrapped[2].rstrip(".!") if (wrapped := re.fullmatch(r'(\*\*?|`|")(.+)\1', text)) else text
 
 
 def _chance(first: int, second: int, left: int) -> float:

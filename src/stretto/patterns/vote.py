@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -51,6 +52,8 @@ BREAK_TIE = "The vote on the task is tied between these answers. Choose the righ
 MAX_COUNT = 1000
 PROSE = 8
 """An answer of more words than this is not expected to match another."""
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u9fff"  # Thai, Japanese and Chinese, in which two characters count as a word
+_WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\s{_UNSPACED}]+")
 
 
 class Tied(StrettoError):
@@ -72,7 +75,7 @@ class VoteResult(Result[Out]):
 class Vote(Flow[In, Out, VoteResult[Out]]):
     """Gives the first ballot for the winning answer. It buys ballots in batches, and stops once the outcome is settled.
 
-    Unless there is a `key`, text is compared without regard to letter case, spacing or a final stop.
+    Unless there is a `key`, text is compared without regard to letter case, spacing, emphasis or a final stop.
     """
 
     voters: FlowLike | Sequence[FlowLike] | Mapping[str, FlowLike]
@@ -132,8 +135,7 @@ class Vote(Flow[In, Out, VoteResult[Out]]):
         return stand_in("aggregator", voters).replace(output=typed) if voters and not self.key else None
 
     def max_calls(self, count: Count) -> int | None:
-        settling = most_calls(self._reconciler, count) if self._reconciler else 0
-        return total(*(count(voter) for _, voter, _ in self._seats), settling)
+        return total(*(count(voter) for _, voter, _ in self._seats), most_calls(self._reconciler, count))
 
     async def execute(self, input: Any) -> VoteResult[Any]:
         models = {_model(voter) if isinstance(voter, Agent) else seat for seat, (_, voter, _) in enumerate(self._seats)}
@@ -145,7 +147,7 @@ class Vote(Flow[In, Out, VoteResult[Out]]):
         result: VoteResult[Any] = VoteResult(tally=counts, ballots=ballots)
         draft(result)
         emit("vote_tally", tally=counts, ballots=len(ballots))
-        prose = not self.key and any(len(as_text(pile.answer).split()) > PROSE for pile in piles)
+        prose = not self.key and any(len(_WORD.findall(as_text(pile.answer))) > PROSE for pile in piles)
         if prose and self._reconciler and 2 * piles[0].weight <= sum(pile.weight for pile in piles):
             answers = Parts({ballot.name: ballot.output for ballot in ballots if ballot.ok})
             brief = Brief({"task": input, "answers": answers}, self.aggregator_prompt, "answers")
