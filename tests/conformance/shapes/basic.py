@@ -14,11 +14,12 @@ from stretto import Agent, Each, Guarded, Node, Parallel, Sequential, concat_res
 def gathered(inner, kit):
     """The user's own gather, over branches that go on to make identical calls."""
     first, second, shared = inner("a"), kit.agent("b"), kit.agent("shared", kit.unique)
+    check = kit.agent("check", "ok")
 
     async def branch(start, input):
         mine = await start(input)
         token = await shared("the same input")
-        return mine, await kit.agent("check", "ok")([mine, token])
+        return mine, await check([mine, token])
 
     @flow
     async def gather(input):
@@ -29,6 +30,7 @@ def gathered(inner, kit):
 
 def in_order_of_arrival(inner, kit):
     children = [inner("a"), kit.agent("b"), kit.agent("c")]
+    summary, token = kit.agent("summary", "done"), kit.agent("token", kit.unique)
 
     @flow
     async def arrivals(input):
@@ -38,7 +40,7 @@ def in_order_of_arrival(inner, kit):
             seen.append(await child(input))
 
         await asyncio.gather(*map(note, children))
-        return await kit.agent("summary", "done")([seen, await kit.agent("token", kit.unique)(input)])
+        return await summary([seen, await token(input)])
 
     return arrivals
 
