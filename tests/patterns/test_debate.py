@@ -1,7 +1,7 @@
 import pytest
 from patterns.cast import DOWN, events, prompts, says, slow
 
-from stretto import Debate, InvalidOutput, TooFewSucceeded
+from stretto import Debate, InvalidOutput, TooFewSucceeded, Vote
 
 pytestmark = pytest.mark.looptime
 
@@ -82,3 +82,8 @@ async def test_the_default_judge_uses_an_advocates_model():
 async def test_a_score_on_another_scale_does_not_void_the_ruling():
     result = await Debate(advocates(), says("judge", {"winnerId": "b", "score": 8}), max_rounds=1).run("task")
     assert (result.winner, result.rounds[0].judgement.score) == ("b", 8)
+
+
+async def test_a_vote_of_judges_agrees_on_the_winner():
+    bench = Vote([says(name, {"winner": "b", "reasons": name}) for name in "xyz"])
+    assert (await Debate(advocates(), bench, max_rounds=1).run("task")).winner == "b"

@@ -19,6 +19,7 @@ from stretto import (
     Sequential,
     StepFailed,
     Vote,
+    flow,
 )
 from stretto.patterns.decisions import choice, verdict
 
@@ -215,3 +216,23 @@ async def test_an_answer_is_read_once():
 async def test_an_answer_that_the_agents_validator_changed_is_read_as_changed():
     router = says("router", "billing", validators=[lambda text: "technical"])
     assert (await route(router).run("help")).choice == "technical"
+
+
+async def test_a_vote_in_the_slot_counts_decisions_whatever_their_reasons():
+    jury = [says("a", "VERDICT: REVISE\nDull."), says("b", "VERDICT: PASS\nFine."), says("c", {"passed": True})]
+    result = await Reflect(says("writer", "draft"), Vote(jury)).run("task")
+    assert (result.verified, result.usage.calls) == (True, 4)
+
+
+async def test_a_vote_whose_ballots_cannot_be_read_fails_safe():
+    assert (await route(Vote(slow("voter", 0, "hm")), fallback="billing").run("help")).fell_back
+
+
+async def test_a_models_silence_is_no_pass_when_a_flow_hands_it_on():
+    critic = says("critic", "")
+
+    @flow
+    async def wrapped(prompt):
+        return await critic(prompt)
+
+    assert (await Reflect(says("writer", "draft"), wrapped, max_iterations=1).run("task")).verified is False

@@ -1,7 +1,7 @@
 import pytest
 from patterns.cast import prompts, says
 
-from stretto import Loop, MemoryStore, NotConverged
+from stretto import Each, Loop, MemoryStore, NotConverged
 
 pytestmark = pytest.mark.looptime
 
@@ -52,3 +52,8 @@ async def test_until_may_be_async():
         return number > 5
 
     assert (await Loop(double, until=big).run(1)).output == 8
+
+
+async def test_a_body_that_maps_over_a_list_gets_its_last_list():
+    body = Each(says("editor", "a1", "a2"))
+    assert (await Loop(body, until="iteration == 2").run(["a"])).output == ["a2"]

@@ -11,6 +11,7 @@ from stretto import (
     InvalidOutput,
     MemoryStore,
     ModelError,
+    Parallel,
     Reflect,
     StepFailed,
     ToolCall,
@@ -199,3 +200,10 @@ async def test_a_person_can_be_the_critic(answer):
 
     result = await Reflect(producer := writer(), Approval("Good?")).run("task", on_question=reply)
     assert (result.output, result.verified) == ("two", True) and "too dry" in prompts(producer)[1]
+
+
+@pytest.mark.parametrize(("last", "passes", "feedback"), [("", True, ""), ("too long", False, "too long")])
+async def test_checks_side_by_side_pass_if_each_does(last, passes, feedback):
+    checks = Parallel([giving(True), giving(None), giving(last)])
+    result = await Reflect(writer(), check=checks, max_iterations=1).run("task")
+    assert (result.verified, result.history[0].feedback) == (passes, feedback)

@@ -12,6 +12,7 @@ from ..core import AnyFlow, DefinitionError
 from ..core.functions import Function
 from ..core.signature import Named
 from .approval import Approval
+from .each import Each
 
 Wording = str | Callable[[Mapping[str, Any]], Any]
 """The instruction that follows the material, or a function from the material to the whole prompt."""
@@ -37,7 +38,7 @@ class Brief:
         return compose(material, "\n".join(filter(None, (self.wording, closing))))
 
     def to(self, flow: AnyFlow, closing: str = "") -> Any:
-        """The input for `flow`: a prompt if a model may read it, and the subject for plain code.
+        """The input for `flow`: a prompt if a model may read it, and the subject for plain code or an `Each`.
 
         A function with several parameters gets material by their names. Any function can ask for `prompt`.
         """
@@ -51,7 +52,9 @@ class Brief:
                     fix = f"Name its parameters from: {', '.join(offered)}."
                     raise DefinitionError(f'nothing is on offer for the parameter "{name}" of {flow.name}', fix=fix)
             return Named({name: offered[name] for name in flow.signature.parameters if name in offered})
-        return self.material[self.subject] if self.subject and is_code(flow) else self.prompt(closing)
+        if self.subject and (is_code(flow) or isinstance(flow, Each)):
+            return self.material[self.subject]
+        return self.prompt(closing)
 
 
 def _tagged(parts: Parts) -> str | None:

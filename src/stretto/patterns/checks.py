@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..agents.agent import AgentResult
 from ..core import Call, FlowLike, Result, as_flow, call_with, gather, plain, warn
 from ..core.callbacks import is_async
 from ..core.errors import FlowTimeout, Rejected
@@ -102,13 +103,17 @@ def _from_code(query: Query, result: Result[Any], threshold: float | None, parse
     if isinstance(query.flow, Approval):  # an edit is not the work that was shown, so it goes back as feedback
         edited = said != plain(query.brief.to(query.flow))
         return Verdict(not edited, feedback=f"Use this version:\n{text_of(said)}" if edited else "")
-    if not parse and (said in (None, "", []) or _is_printout(result)):
+    if said == "" and result.steps and isinstance(last := result.steps[-1], AgentResult) and last.best == "":
+        return Verdict(False)  # a model's silence, handed on by a @flow, is no pass
+    remarks = said if isinstance(said, list) else [said]  # a list may be what several checks gave, side by side
+    complaints = [remark for remark in remarks if remark is not True and remark not in (None, "", [])]
+    if not parse and (not complaints or _is_printout(result)):
         return Verdict(True)
     try:
         return verdict("passed" if threshold is None else "either").read(result.output, parse)
     except ValueError as problem:
         if isinstance(said, str | list):
-            return Verdict(False, feedback=said if isinstance(said, str) else "\n".join(map(text_of, said)))
+            return Verdict(False, feedback="\n".join(text_of(remark) for remark in complaints if remark is not False))
         fix = "Return True, False or what is wrong. A score from 0 to 1 needs threshold=."
         return Decision[Verdict](result, unreadable=str(problem)).require(fix)
 

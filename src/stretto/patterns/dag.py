@@ -27,7 +27,7 @@ from ..core import (
 from .ancestors import Lineage, NodeContext
 from .merging import Merge, survivors
 from .node import Node
-from .options import named_nodes, require_choice, require_inline
+from .options import named_nodes, require_choice
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -58,10 +58,9 @@ class Dag(Flow[In, Out, DagResult[Out]]):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(nodes=named_nodes(self, self.nodes))
-        if isinstance(merge := getattr(self, "merge", None), str):
-            self._set(merge=as_flow(merge))
-        elif not isinstance(merge, Flow):
-            require_inline(self, "merge")
+        self._inline("merge")
+        if isinstance(self.merge, str):
+            self._set(merge=as_flow(self.merge))
         self._count("max_concurrent")
         require_choice(self, "on_node_error")
         for id, deps in self._deps.items():

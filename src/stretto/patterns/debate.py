@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import Any
 
 from ..core import (
@@ -27,7 +28,7 @@ from ..core import (
 from .briefs import Brief, Parts, Wording, stand_in
 from .decisions import SCORE, TEXT, Form, Parser, decide, enum, field, most_calls, one_of, record, text_of
 from .merging import survivors
-from .options import Count, members, require_inline, set_flows, total
+from .options import Count, members, set_flows, total
 
 OPEN = "Give your proposal for the task, and your strongest reasons for it."
 REBUT = (
@@ -90,7 +91,7 @@ class Debate(Flow[In, Out, DebateResult[Out]]):
         self._set(advocates=(advocates := members(self.advocates)))
         self._require(len(advocates) > 1, "it needs at least two advocates", "Write Debate([first, second]).")
         set_flows(self, "judge", idempotent=True)
-        require_inline(self, "parse_judgement")
+        self._inline("parse_judgement")
         self._count("max_rounds")
         self._count("max_concurrent")
 
@@ -152,4 +153,4 @@ def _form(names: tuple[str, ...]) -> Form[Judgement]:
     schema = record(
         reasons=TEXT, winner=enum(names), **dict.fromkeys(notes[1:], TEXT), score=SCORE, agreed={"type": "boolean"}
     )
-    return Form(schema, build, "winner", ("WINNER",))
+    return Form(schema, build, "winner", ("WINNER",), gist=attrgetter("winner"))

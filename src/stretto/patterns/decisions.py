@@ -12,6 +12,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from ..agents.agent import Agent, AgentResult
@@ -55,6 +56,8 @@ class Form(Generic[T]):
     """The field that a bare name, number, truth value or list stands for."""
     markers: tuple[str, ...] = ()
     """The words that may open a reply, as in `VERDICT: PASS`. The lines after it become the field `feedback`."""
+    gist: Callable[[T], Any] | None = None
+    """What two decisions must share to agree, if they can be counted. A `Vote` in the slot tallies by it."""
 
     def read(self, answer: Any, parse: Parser | None = None) -> T:
         """The decision in a flow's output. Raises `ValueError` if there is none, or more than one."""
@@ -175,10 +178,25 @@ def _typed(agent: Agent[Any], form: Form[Any], parse: Parser | None) -> AnyFlow:
     return agent.replace(output=str if parse else form.schema, parse=readable, max_repairs=min(agent.max_repairs, 1))
 
 
+@lru_cache(maxsize=256)
+def _tallying(vote: AnyFlow, form: Form[Any], parse: Parser | None) -> AnyFlow:
+    """A vote that counts ballots by what they decide, whatever reasons they give."""
+
+    def decided(ballot: Any) -> Any:
+        try:
+            return form.gist and form.gist(form.read(ballot, parse))
+        except ValueError:
+            return "(unreadable)"
+
+    return vote.replace(key=decided)
+
+
 def _call(query: Query, form: Form[Any], parse: Parser | None, problem: str = "") -> Call:
     flow, brief, name, tag = query
     if _free(flow):
         return Call(_typed(flow, form, parse), brief.to(flow), name, tag)
+    if form.gist and getattr(flow, "tallies_text", False):
+        flow = _tallying(flow, form, parse)
     asked = not parse and not isinstance(flow, Agent)
     closing = f"Answer with one JSON object that matches this schema:\n{json.dumps(form.schema)}" if asked else ""
     if problem:
@@ -276,7 +294,7 @@ def choice(names: tuple[str, ...], what: str = "choice") -> Form[str]:
     def build(fields: dict[str, Json]) -> str:
         return one_of(field(fields, *(fields if len(fields) == 1 else keys)), names, what)
 
-    return Form(record(**{what: enum(names)}), build, what, tuple(key.upper() for key in keys))
+    return Form(record(**{what: enum(names)}), build, what, tuple(key.upper() for key in keys), gist=str)
 
 
 @dataclass(frozen=True)
@@ -310,4 +328,4 @@ def verdict(needs: Literal["passed", "score", "either"] = "passed") -> Form[Verd
 
     passed = {} if needs == "score" else {"passed": {"type": "boolean"}}
     schema = record(feedback=TEXT, score=SCORE, **passed)
-    return Form(schema, build, "passed", ("VERDICT",))
+    return Form(schema, build, "passed", ("VERDICT",), gist=attrgetter("passed") if passed else None)

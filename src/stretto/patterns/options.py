@@ -8,14 +8,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from ..core import AnyFlow, Flow, FlowLike, as_flow, by_name, suggest
-from ..core.callbacks import is_async
+from ..core import AnyFlow, FlowLike, as_flow, by_name, suggest
 from .node import Node, as_nodes
 
 T = TypeVar("T")
 Count = Callable[[AnyFlow], int | None]
 """Gives the most model calls that one call of a flow can make, or `None` if that is unknown."""
-INLINE = "Use `def`. It runs inline, so it must do no I/O."
 
 
 def require_choice(flow: AnyFlow, *names: str) -> None:
@@ -40,14 +38,6 @@ def set_flows(flow: AnyFlow, *names: str, idempotent: bool = False) -> None:
     """Make a flow of each slot that is filled. A function that only judges is `idempotent`."""
     slots = {name: getattr(flow, name) for name in names}
     flow._set(**{name: as_flow(slot, idempotent=idempotent) for name, slot in slots.items() if slot is not None})
-
-
-def require_inline(flow: AnyFlow, *names: str) -> None:
-    """Refuse a callback that would give a coroutine in place of its value."""
-    for name in names:
-        given = getattr(flow, name)
-        plain = given is None or (callable(given) and not isinstance(given, Flow) and not is_async(given))
-        flow._require(plain, f"{name} is not a plain function", INLINE)
 
 
 def members(

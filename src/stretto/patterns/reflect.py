@@ -12,7 +12,7 @@ from .briefs import Brief, Wording, the_task
 from .checks import JUDGE, NO_FEEDBACK, judge, review
 from .command import CheckFailed
 from .decisions import Parser, Query, Verdict, most_calls
-from .options import Count, members, require_choice, require_inline, require_range, set_flows, total
+from .options import Count, members, require_choice, require_range, set_flows, total
 
 REVISE = "Revise your draft so that it meets the feedback and still does the task. Give the whole new version only."
 
@@ -81,9 +81,9 @@ class Reflect(Flow[In, Out, ReflectResult[Out]]):
         self._require(self.critics or self.check, "nothing judges the draft", "Give it critics, or a check=.")
         self._count("max_iterations")
         require_choice(self, "on_exhausted")
-        require_inline(self, "parse_evaluation", "build_retry_input")
+        self._inline("parse_evaluation", "build_retry_input")
         if callable(self.threshold):
-            require_inline(self, "threshold")
+            self._inline("threshold")
         else:
             require_range(self, "threshold", 0, 1)
 

@@ -35,7 +35,7 @@ from ..core import (
 from .briefs import Brief, Parts, Wording, is_code, stand_in
 from .decisions import blame_agents, choice, decide, most_calls
 from .merging import survivors
-from .options import Count, members, require_inline, require_range, set_flows, total
+from .options import Count, members, require_range, set_flows, total
 from .tally import Pile, Tally
 
 STANCES = (
@@ -108,7 +108,7 @@ class Vote(Flow[In, Out, VoteResult[Out]]):
         self._count("quorum", 1, len(self._seats))
         self._count("max_concurrent")
         require_range(self, "confidence", 0.5, 1)
-        require_inline(self, "key")
+        self._inline("key")
         set_flows(self, "aggregator", idempotent=True)
         if isinstance(self.weights, Mapping):
             for name in self.weights:
@@ -133,6 +133,11 @@ class Vote(Flow[In, Out, VoteResult[Out]]):
         voters = [voter for voter in members(self.voters).values() if not is_code(voter)]
         typed = next((voter.output for voter in voters if isinstance(voter, Agent)), str)
         return stand_in("aggregator", voters).replace(output=typed) if voters and not self.key else None
+
+    @property
+    def tallies_text(self) -> bool:
+        """A pattern that asks it for a decision may then supply the key."""
+        return not self.key
 
     def max_calls(self, count: Count) -> int | None:
         return total(*(count(voter) for _, voter, _ in self._seats), most_calls(self._reconciler, count))
