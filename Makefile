@@ -13,7 +13,8 @@ test: .venv/dev.installed
 	$(BIN)/pytest -n auto
 
 test-live: .venv/dev.installed
-	$(BIN)/pytest -m live
+	$(BIN)/pytest -m live -n auto tests/conformance
+	$(BIN)/pytest -m live --ignore tests/conformance
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
