@@ -88,16 +88,16 @@ class ModelCall(Effect):
                 texts += [call.name + call.arguments for call in message.tool_calls]
             elif message.files:
                 files += [file.data for file in message.files]
-        settings: dict[str, Json] = {}
+        # The journal has the earlier turns already, so only what follows the model's last one is shown.
+        self.input = {"messages": [message.to_json() for message in request.messages[start:]]}
         if request.tools or request.schema or request.temperature is not None or request.reasoning or request.options:
             given = {name: getattr(request, name) for name in ("schema", "temperature", "reasoning")}
             settings = {name: value for name, value in given.items() if value is not None}
             settings |= {"tools": [tool.name for tool in request.tools]} if request.tools else {}
             files.append(digest([settings, plain(request.options)]))
+            self.input |= settings
         self._text = "\0".join(texts)
         self._digest = hashed(self._text, *files)
-        # The journal has the earlier turns already, so only what follows the model's last one is shown.
-        self.input = {"messages": list(map(Message.to_json, request.messages[start:])), **settings}
 
     def digest(self) -> str:
         return self._digest
