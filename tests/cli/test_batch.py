@@ -60,7 +60,7 @@ def test_a_paused_row_is_answered_within_the_batchs_budget(stretto):
     assert ran.status == 3
     refused = stretto(*ran.offered("--approve"))
     assert refused.status == 1 and "the batch" in refused.err
-    assert stretto(*ran.offered("--approve")[:2], *ran.offered()[-2:], "--max-calls", "3").status == 0
+    assert stretto(*refused.offered()).status == 0
     assert outputs(batch(stretto, "ab")) == ["A", None] and len(stretto.calls) == 3
 
 

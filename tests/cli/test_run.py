@@ -72,6 +72,7 @@ def test_input_is_read_as_the_flow_takes_it(stretto, source, arguments, expected
         (["f.py", "@missing.txt"], "there is no file missing.txt"),
         (["f.py", "@wide.txt"], "wide.txt is not UTF-8"),
         (["f.py", "@empty.txt"], "empty.txt is empty"),
+        (["f.py", "--run-id", ""], "cannot be a run id"),
         (["f.py", "@."], "cannot read ."),
         (["f.py", "{", "--json-input"], "not valid JSON"),
         (["f.py", "--set", "a"], "NAME=VALUE"),
@@ -99,6 +100,16 @@ def test_an_exception_in_the_users_code_shows_its_line(stretto):
     stretto.write("f.py", "import json\nfrom stretto import step\n\n@step\ndef main(text):\n    json.loads(text)\n")
     ran = stretto("run", "f.py", "hi")
     assert ran.status == 1 and "f.py:6: json.loads(text)" in ran.err and "Traceback" not in ran.err
+
+
+def test_sys_exit_in_a_flow_is_a_failure_whatever_its_status(stretto):
+    ran = stretto("run", stretto.flow("import sys\nmain = step(lambda _: sys.exit(0))"), "hi")
+    assert ran.status == 1 and "sys.exit(0)" in ran.err and ran.offered()
+
+
+def test_options_that_a_temporal_worker_would_not_honour_are_refused(stretto):
+    ran = stretto("run", stretto.flow(PIPELINE), "hi", "--confirm", "start", "--temporal", "unused")
+    assert ran.status == 2 and "--confirm" in ran.err
 
 
 def test_the_same_run_id_calls_nothing_again_and_refuses_another_input(stretto):

@@ -32,6 +32,7 @@ COMMANDS = {
     "trace": "Print a run's trace as JSON Lines.",
     "ui": "Look at runs in your browser, and answer their questions.",
     "mcp": "Serve flows to a coding assistant over MCP.",
+    "worker": "Serve flows to the runs on a Temporal server.",
 }
 EPILOG = "Exit status: 0 done, 1 failed, 2 bad usage or definition, 3 paused, 4 done but not verified."
 

@@ -1,6 +1,5 @@
 """`stretto batch`."""
 
-import asyncio
 import re
 import time
 from collections import Counter
@@ -15,11 +14,12 @@ from ..core.errors import StrettoError
 from ..core.flow import AnyFlow
 from . import options as o
 from .bulk import Bulk, Job, Outcome, opened
-from .driving import Interruption
+from .driving import Interruption, run_loop
 from .errors import DONE, FAILED, PAUSED, UNVERIFIED, UsageError, explain
 from .flows import load_flow, origin, short_name
 from .inputs import takes
 from .output import count, one_line, out_json, say, seconds, spending
+from .places import Disk
 from .progress import Advance, bar
 from .questions import how_to_answer
 from .rows import Row, Source
@@ -76,11 +76,11 @@ def batch(
         return bulk
 
     with Interruption() as interruption:
-        bulk = asyncio.run(work())
+        bulk = run_loop(work())
     if as_json and output:
         summary = {"rows": total, **tally.statuses, "reused": tally.reused, "usage": bulk.account.usage.to_json()}
         out_json(summary | {"output": str(output), "store": str(runs), "error": bulk.cause and bulk.cause.to_json()})
-    tally.report(runs.path)
+    tally.report(Disk(runs.path))
     say(f"{count(total, 'row')} in {seconds(time.monotonic() - began)}: {tally}.")
     say(f"The batch has used: {spending(bulk.account.usage)}. Its runs are in {store or runs}")
     status = bulk.stopped(interruption.status) or tally.status
@@ -161,13 +161,13 @@ class Tally:
         counts = {**self.statuses, "not verified": self.unverified, "reused": self.reused}
         return ", ".join(f"{number:,} {status}" for status, number in counts.items() if number)
 
-    def report(self, store: Path) -> None:
+    def report(self, disk: Disk) -> None:
         for place, outcome in self.examples:
             say(f"{one_line(place, 200)} {outcome.status}")
             if outcome.error:
                 explain(outcome.error)
             else:
-                say(how_to_answer(outcome.pending, outcome.run_id, store))
+                say(how_to_answer(outcome.pending, outcome.run_id, disk))
 
     @property
     def status(self) -> int:

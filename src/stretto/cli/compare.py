@@ -1,6 +1,5 @@
 """`stretto compare`."""
 
-import asyncio
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ from ..core.values import Json, digest, plain
 from ..journal.running import new_run_id
 from . import options as o
 from .bulk import Bulk, Job, opened
-from .driving import Interruption
+from .driving import Interruption, run_loop
 from .errors import DONE, FAILED, UsageError
 from .flows import load_flow, origin
 from .output import count, out, out_json, say, spending
@@ -80,7 +79,7 @@ def compare(
 
     say(f"Comparison {run_id}: {count(len(jobs), 'flow')} on {count(len(cases), 'case')}")
     with Interruption() as interruption:
-        bulk = asyncio.run(work())
+        bulk = run_loop(work())
     standings = Standings(list(jobs), trials)
     if as_json:
         listed = [_case_json(case, found) for case, found in zip(cases, trials, strict=True)]

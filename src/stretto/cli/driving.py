@@ -5,27 +5,29 @@ from __future__ import annotations
 import asyncio
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack
 
 from .. import observe
 from ..core.errors import AnswerRefused, BudgetExceeded, RunCancelled, StrettoError
 from ..core.flow import AnyFlow, Options
-from ..core.result import Result
+from ..core.result import Result, Status
 from ..core.store import RunInfo
 from ..core.values import Json
 from ..journal.handle import Handle
-from ..journal.running import new_run_id
+from ..journal.running import checked_run_id
 from ..journal.runtime import shown
 from .errors import explain, status_of_run
 from .flows import interactive
-from .options import writable
 from .output import command, one_line, out, out_json, readable, say, seconds, spending
+from .places import Disk, Place
 from .progress import Progress, progress
 from .questions import Terminal, how_to_answer
 
+T = TypeVar("T")
 Present = Callable[[Any], None]
 
 
@@ -42,30 +44,27 @@ def drive(
     flow: AnyFlow,
     input: Any = ...,
     *,
-    path: Path,
+    path: Path | Place,
     run_id: str | None = None,
     as_json: bool = False,
     quiet: bool = False,
     headless: bool = False,
-    present: Present = print_answer,
+    present: T = TypeVar("T")
+Present = print_answer,
     **options: Unpack[Options],
 ) -> int:
-    """Run or continue a flow in the store at `path`, and give the exit status.
+    """Run or continue a flow in the store at `path`, or in another place, and give the exit status.
 
     `present` prints a completed result, unless JSON is asked for. What keeps the run from starting is raised.
     """
-    store, run_id, began = writable(path), run_id or new_run_id(), time.monotonic()
-    asks = not headless and interactive()
-    options["store"] = store
+    place, began = Disk(path) if isinstance(path, Path) else path, time.monotonic()
+    run_id, asks = checked_run_id(run_id), not headless and interactive()
+    start = partial(place.start, flow, input, run_id)
     with Interruption() as interruption:
-        ended = asyncio.run(_attempts(flow, input, run_id, options, interruption, quiet=quiet, asks=asks))
-    error = ended if isinstance(ended, StrettoError) else None
-    if (info := store.info(run_id)) and isinstance(error, RunCancelled):
-        error.result = _cancelled(info)
-    if error and not hasattr(error, "result"):
-        raise error
-    assert info
-    result = ended.result if isinstance(ended, StrettoError) else ended
+        try:
+            result, error = run_loop(_attempts(start, options, interruption, quiet=quiet, asks=asks)), None
+        except StrettoError as raised:
+            result, error = _result_behind(raised, place, run_id), raised
 
     if as_json:
         out_json(result_json(result, error))
@@ -76,35 +75,55 @@ def drive(
     if not (quiet and result.ok and result.verified is not False):
         say(f"{_verdict(result)} {seconds(time.monotonic() - began)}: {spending(result.usage)}. Run {run_id}")
     if result.pending:
-        say(how_to_answer(result.pending, run_id, store.path))
+        say(how_to_answer(result.pending, run_id, place))
     elif not result.ok:
-        say(f"To continue:\n  {command('resume', run_id, *_more_budget(info, error), store=store.path)}")
+        spent = isinstance(error, BudgetExceeded) and not error.scope
+        more = _doubled(place.store(run_id).info(run_id)) if spent else []
+        say(f"To continue:\n  {command('resume', run_id, *more, place=place)}")
     return interruption.status if result.status == "cancelled" else status_of_run(result, error)
 
 
-def _cancelled(info: RunInfo) -> Result[Any]:
+class _Exited(StrettoError):
+    """A flow called `sys.exit`, whose status would say nothing true about the run."""
+
+
+def run_loop(work: Coroutine[Any, Any, T]) -> T:
+    try:
+        return asyncio.run(work)
+    except SystemExit as raised:
+        message = f"the flow called sys.exit({raised.code!r})"
+        raise _Exited(message, fix="Return a value, or raise an exception.") from raised
+
+
+def _result_behind(error: StrettoError, place: Place, run_id: str) -> Result[Any]:
+    """What the run had come to. If it never began, the error is raised again."""
+    if hasattr(error, "result"):
+        return error.result
+    if not (isinstance(error, RunCancelled | _Exited) and (info := place.store(run_id).info(run_id))):
+        raise error
     result = Result[Any]()
-    result.run_id, result.status, result.usage = info.id, "cancelled", info.usage
+    result.run_id, result.usage = run_id, info.usage
+    result.status = "cancelled" if isinstance(error, RunCancelled) else "failed"
     return result
 
 
 async def _attempts(
-    flow: AnyFlow, input: Any, run_id: str, options: Options, interruption: Interruption, *, quiet: bool, asks: bool
-) -> Result[Any] | StrettoError:
+    start: Callable[[Options], Handle[Any]], options: Options, interruption: Interruption, *, quiet: bool, asks: bool
+) -> Result[Any]:
     """One attempt, and another whenever an answer typed on the terminal did not fit."""
     while True:
         display = progress(quiet=quiet)
         if asks:
             options["on_question"] = Terminal(display.hidden).ask
-        handle = flow.start(input, run_id=run_id, **options)
+        handle = start(options)
         try:
             with interruption.calling(handle.cancel), display.shown():
                 await _follow(handle, display, announce=not quiet)
             result: Result[Any] = await handle.result()
             return result
-        except StrettoError as error:
-            if not (asks and isinstance(error, AnswerRefused) and hasattr(error, "result")):
-                return error
+        except AnswerRefused as error:
+            if not (asks and hasattr(error, "result")):
+                raise
             explain(error)
             options["answers"] = None
 
@@ -175,9 +194,8 @@ def _verdict(result: Result[Any]) -> str:
     return f"{'Stopped' if result.status == 'cancelled' else result.status.capitalize()} after"
 
 
-def _more_budget(info: RunInfo, error: StrettoError | None) -> list[str]:
-    """The options that would double the run's own budget, if that is what it ran out of."""
-    if not (isinstance(error, BudgetExceeded) and not error.scope and info.budget):
-        return []
-    limits = {name: limit for name, limit in info.budget.items() if name != "output_tokens"}
-    return [word for name, limit in limits.items() for word in (f"--max-{name}", str(2 * limit or 1))]
+def _doubled(info: RunInfo | None) -> list[str]:
+    """The options that would double a run's budget, or that of the batch it is in."""
+    limits = (info and (info.budget or info.metadata.get("budget"))) or {}
+    names = (name for name in ("usd", "tokens", "calls") if name in limits)
+    return [word for name in names for word in (f"--max-{name}", str(2 * limits[name] or 1))]

@@ -33,7 +33,7 @@ class UsageError(DefinitionError):
 
 def give_up(error: Exception, *, as_json: bool) -> int:
     """Report what stopped a command, and give its exit status. A fault of our own keeps its traceback."""
-    if isinstance(error, OSError) and error.filename:
+    if isinstance(error, OSError) and error.filename is not None:
         error = UsageError(f"cannot use {error.filename} ({error.strerror})", fix="Check the path and its permissions.")
     if not isinstance(error, StrettoError):
         raise error

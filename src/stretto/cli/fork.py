@@ -9,6 +9,7 @@ from ..journal.runs import Runs
 from . import options as o
 from .inputs import json_or_text, text_of
 from .output import command, out, out_json, say
+from .places import Disk
 
 
 def fork(
@@ -30,7 +31,7 @@ def fork(
         out_json({"run_id": new_id, "forked_from": run_id, "at": step.path})
     else:
         out(new_id)
-    say(f"To run it:\n  {command('resume', new_id, store=store.expanduser().resolve())}")
+    say(f"To run it:\n  {command('resume', new_id, place=Disk(store))}")
 
 
 def _like(recorded: Json, typed: str | None) -> Any:

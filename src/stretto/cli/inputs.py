@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -38,7 +37,7 @@ def input_of(flow: AnyFlow, typed: str | None, *, is_json: bool = False, named: 
     if typed is None:
         return ...
     if typed == "-":
-        with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as stream:
+        with open(0, encoding="utf-8-sig", closefd=False) as stream:
             value: str | File = _read(stream, "the standard input")
     else:
         value = value_of(typed)

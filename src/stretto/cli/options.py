@@ -14,6 +14,7 @@ from ..core.errors import DefinitionError, StrettoError
 from ..journal.sqlite import SQLiteStore
 
 DEFAULT_STORE = Path(".stretto", "runs.db")
+DEFAULT_QUEUE = "stretto"
 
 
 def complete_run_id(context: typer.Context, incomplete: str) -> list[str]:
@@ -53,6 +54,10 @@ Delimiter = Annotated[
 Concurrency = Annotated[int, typer.Option("--concurrency", "-j", min=1, metavar="N", help="How many to run at once.")]
 Trace = Annotated[Path | None, typer.Option("--trace", metavar="FILE", help="Append spans to this JSON Lines file.")]
 TraceContent = Annotated[bool, typer.Option("--trace-content/--no-trace-content", help="Put prompts in the trace.")]
+Temporal = Annotated[
+    str | None, typer.Option("--temporal", metavar="ADDRESS", help="The run is on this Temporal server instead.")
+]
+TaskQueue = Annotated[str, typer.Option("--task-queue", metavar="NAME", help="The Temporal workers' task queue.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]

@@ -7,14 +7,13 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import typer
 
 from ..core.text import printable
 from ..core.usage import Usage
 from ..core.values import Json, as_text, plain
-from .options import DEFAULT_STORE
+from .places import Place
 
 MARKS = {
     "completed": ("✓", "green"),
@@ -24,7 +23,6 @@ MARKS = {
     "cancelled": ("-", "bright_black"),
     "unfinished": ("…", "cyan"),
 }
-_AT_HAND = DEFAULT_STORE.resolve()  # before `resume` moves to the folder that its run began in
 
 
 def out(text: str = "", color: str | None = None) -> None:
@@ -96,8 +94,7 @@ def spending(usage: Usage) -> str:
     return f"{count(usage.calls, 'model call')}, {tokens}, {'cost ' * (usage.usd is None)}{dollars(usage.usd)}"
 
 
-def command(name: str, run_id: str, *options: str, store: Path) -> str:
+def command(name: str, run_id: str, *options: str, place: Place) -> str:
     """A command about a run, quoted so that it is safe to paste."""
-    if store != _AT_HAND or "STRETTO_STORE" in os.environ:
-        options += ("--store", str(store))
+    options += (*place.flags,)
     return shlex.join(["stretto", name, *((*options, "--", run_id) if run_id[0] == "-" else (run_id, *options))])

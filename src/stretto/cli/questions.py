@@ -9,7 +9,6 @@ import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any
 
 from ..core.callbacks import in_thread
@@ -18,6 +17,7 @@ from ..core.questions import Answer, Question
 from ..core.text import printable, visible
 from .inputs import json_or_text, text_of
 from .output import command, count, json_text, one_line, quoted, readable, say
+from .places import Place
 
 MOST_LISTED = 10
 _APPROVAL = ("yes", "no", "edit"), ("--approve", "--reject")
@@ -57,7 +57,7 @@ def describe(question: Question) -> str:
     return "\n".join(lines)
 
 
-def how_to_answer(questions: Sequence[Question], run_id: str, store: Path, most: int | None = MOST_LISTED) -> str:
+def how_to_answer(questions: Sequence[Question], run_id: str, place: Place, most: int | None = MOST_LISTED) -> str:
     """Each question, with the commands that answer it."""
     lines = []
     for question in questions[:most]:
@@ -67,10 +67,10 @@ def how_to_answer(questions: Sequence[Question], run_id: str, store: Path, most:
         else:
             ways = {flag[2:]: (flag, question.id) for flag in _CHOICES[question.kind][1]}
         for verb, options in ways.items():
-            lines += [f"To {verb}:", f"  {command('resume', run_id, *options, store=store)}"]
+            lines += [f"To {verb}:", f"  {command('resume', run_id, *options, place=place)}"]
     if most and len(questions) > most:
         lines += ["", f"To see {count(len(questions) - most, 'more question')}:"]
-        lines.append(f"  {command('show', run_id, store=store)}")
+        lines.append(f"  {command('show', run_id, place=place)}")
     return "\n".join(lines)
 
 

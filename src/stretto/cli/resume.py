@@ -14,6 +14,7 @@ from .driving import drive, tracing
 from .errors import UsageError
 from .flows import flow_of, origin
 from .inputs import pairs
+from .places import place_of
 from .questions import user, value_for
 
 
@@ -39,6 +40,8 @@ def resume(
     allow_changes: Annotated[bool, typer.Option("--allow-changes", help="Go on although the flow changed.")] = False,
     target: o.OtherTarget = None,
     store: o.Store = o.DEFAULT_STORE,
+    temporal: o.Temporal = None,
+    task_queue: o.TaskQueue = o.DEFAULT_QUEUE,
     trace: o.Trace = None,
     trace_content: o.TraceContent = True,
     headless: o.Headless = False,
@@ -46,8 +49,8 @@ def resume(
     as_json: o.AsJson = False,
 ) -> None:
     """Continue a run with the flow, model and budget that it had. Finished work is not done again."""
-    store = store.expanduser().resolve()
-    info = Runs(store).info(run_id)
+    place = place_of(store, temporal, task_queue, trace=trace)
+    info = Runs(place.store(run_id)).info(run_id)
     pending, by = {question.id: question for question in info.pending}, by or user()
     answers = [(id, Answer(True, by=by, reason=reason)) for id in approve or ()]
     answers += [(id, Answer(False, by=by, reason=reason)) for id in reject or ()]
@@ -61,7 +64,7 @@ def resume(
     with tracing(trace, trace_content):
         status = drive(
             flow_of(info, target, headless=headless),
-            path=store,
+            path=place,
             run_id=run_id,
             model=model,
             budget=account or o.budget_of(*limits, info.budget),

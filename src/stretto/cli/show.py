@@ -11,6 +11,7 @@ from ..journal.runs import Runs
 from ..journal.steps import EffectInfo, StepInfo
 from . import options as o
 from .output import MARKS, count, one_line, out, out_json, quoted, readable, seconds, spending
+from .places import place_of
 from .questions import how_to_answer
 
 MOST_CHILDREN = 30
@@ -24,10 +25,13 @@ def show(
     everything: Annotated[bool, typer.Option("--all", help="List every step, however many there are.")] = False,
     html: Annotated[bool, typer.Option("--html", help="Print a page to share, with secrets redacted.")] = False,
     store: o.Store = o.DEFAULT_STORE,
+    temporal: o.Temporal = None,
+    task_queue: o.TaskQueue = o.DEFAULT_QUEUE,
     as_json: o.AsJson = False,
 ) -> None:
     """Show a run's steps, its outcome and its questions. It may be in progress."""
-    runs = Runs(store)
+    place = place_of(store, temporal, task_queue)
+    runs = Runs(place.store(run_id))
     info = runs.info(run_id)
     if html:
         from ..observe import html_page
@@ -46,7 +50,7 @@ def show(
         if value is not None:
             out(f"\n{title}:\n{quoted(readable(value))}")
     if info.pending and not path:
-        out(how_to_answer(info.pending, run_id, store.expanduser().resolve(), most=None))
+        out(how_to_answer(info.pending, run_id, place, most=None))
 
 
 def _heading(info: RunInfo, root: StepInfo) -> str:
