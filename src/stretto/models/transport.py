@@ -39,6 +39,9 @@ class _Connector(aiohttp.TCPConnector):
         _reused.set(reused := connection.protocol in self._known)
         if not reused:
             self._known.add(connection.protocol)
+            # asyncio reads into a new 256 KB buffer, which malloc maps and unmaps, for each streamed token.
+            if hasattr(connection.transport, "max_size"):
+                connection.transport.max_size = 65536  # type: ignore[union-attr]
         return connection
 
 
