@@ -1,0 +1,357 @@
+"""Our own CPU time at a usual size and at ten times that, with models that answer at once.
+
+    python benchmarks/scaling.py [patterns | resume | commands | mcp | memory | CASE ...]
+
+A job is ten times larger at ten times the size, or more if its prompts grow faster than that. The exit status is 1 if
+a case grows much faster than its job, or if memory does not stay flat. Commands run in this process, so that starting
+Python hides nothing. `stretto init` has no size, `stretto review` is the Review pattern, and `stretto ui` is in
+viewer.py.
+"""
+
+import asyncio
+import gc
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
+from functools import partial
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psutil
+from mcp import Client
+
+import stretto as s
+from stretto import cli
+from stretto.integrations.mcp.catalogue import Catalogue
+from stretto.integrations.mcp.limits import Limits
+from stretto.integrations.mcp.server import Tools, server
+from stretto.testing import FunctionModel
+from stretto.workspace import TOOLS
+
+SAMPLES = 3
+TOLERANCE = 2  # for noise, caches and the garbage collector; quadratic growth would be 10
+RUNS, MOST_GROWTH_MB = 100_000, 2
+serial = count()
+
+
+class Meter:
+    """The CPU seconds of the last block that it measured, and how much text models were sent in it."""
+
+    seconds = characters = 0
+
+    @contextmanager
+    def __call__(self):
+        gc.collect()
+        self.characters, started = 0, time.process_time()
+        yield
+        self.seconds = time.process_time() - started
+
+
+measured = Meter()
+
+
+def agent(name="a", answer=lambda request: f"Here is answer {next(serial)}.", **options):
+    def respond(request):
+        measured.characters += sum(len(message.text) for message in request.messages)
+        return answer(request) if callable(answer) else answer
+
+    return s.Agent(name, model=FunctionModel(respond), **options)
+
+
+def team(n, **options):
+    return [agent(f"a{i}", **options) for i in range(n)]
+
+
+def then(n, before, last):
+    """A model's answers: `before(i)` n times, and then `last`."""
+    turns = count()
+    return lambda request: before(turn) if (turn := next(turns)) < n else last
+
+
+def commit(files):
+    for name, text in files.items():
+        Path(name).write_text(text)
+    for command in ("init -q", "add .", "-c user.name=bench -c user.email=bench@example.com commit -qm Change"):
+        subprocess.run(["git", *command.split()], check=True)
+
+
+def tool_loop(n):
+    async def double(number: int) -> int:
+        return 2 * number
+
+    return agent("a", then(n, lambda i: s.ToolCall("double", {"number": i}), "Done."), tools=[double], max_steps=n + 1)
+
+
+def supervisor(n):
+    delegate = then(n, lambda i: {"action": "delegate", "jobs": [{"worker": "a0", "input": f"Job {i}."}]}, DONE)
+    return s.Supervisor(agent("manager", delegate), team(2), max_rounds=n + 1)
+
+
+def relay(n):
+    return s.Relay(team(2), router=agent("router", then(n, lambda i: f"a{i % 2}", "done")), max_turns=n + 1)
+
+
+def orchestrate(n):
+    plan = [{"id": i, "task": f"Task {i}.", "depends_on": [i // 2] * (i > 1)} for i in range(1, n + 1)]
+    return s.Orchestrate(agent("planner", plan), agent(), agent("merge"), max_subtasks=n)
+
+
+def dossier(n):
+    extractor = agent("extractor", {"claims": [{"claim": "It grew.", "quote": "Sales grew"}]})
+    synthesizer = agent("synthesizer", {"findings": [{"text": "It grew.", "sources": ["s0"]}]})
+    return s.Dossier({f"s{i}": f"Sales grew in region {i}." for i in range(n)}, synthesizer, extractor=extractor)
+
+
+def monitor(n):
+    probe = agent("probe", then(n - 1, lambda i: "up", "down"))
+    return s.Monitor(probe, agent(), trigger=lambda output: output == "down", interval=0, max_checks=n)
+
+
+def goal(n):
+    return s.Goal({f"n{i}": s.GoalNode(agent(), requires=[f"f{i}"], produces=[f"f{i + 1}"]) for i in range(n)}, f"f{n}")
+
+
+def rules(n):
+    chain = [s.Rule(f"f{i}", agent(f"a{i}"), input=f"f{i}", produces=[f"f{i + 1}"]) for i in range(n)]
+    return s.Rules(chain), {"f0": "Go."}
+
+
+def state_machine(n):
+    states = {f"s{i}": s.State(agent(), {"continue": f"s{i + 1}"}) for i in range(n)}
+    return s.StateMachine(states, terminal=[f"s{n}"], max_steps=n + 1)
+
+
+def lessons(n):
+    flow = s.Lessons(s.Reflect(agent(), check=lambda draft: f"Not this: {draft}", max_iterations=1))
+    return s.Each(flow), ["Go."] * n
+
+
+def review(n):
+    def read(request):
+        return {"findings": [], "reviewed": json.loads(re.search(r"<files>\n(.*)", request.prompt)[1])}
+
+    for word in ("old", "new"):
+        commit({f"file{i}.py": "".join(f"{word}_{line} = {i}\n" for line in range(20)) for i in range(n)})
+    return s.Review(agent("standards", read), agent("spec", read)), "HEAD~1..HEAD"
+
+
+def worktree(n):
+    def writer(i):
+        write = then(1, lambda _: s.ToolCall("write", {"path": f"{i}.txt", "content": "Text."}), "Done.")
+        return agent(f"a{i}", write, tools=[TOOLS["write"]])
+
+    commit({"README": "Text."})
+    return s.Worktree([*map(writer, range(n))], max_writers=n)
+
+
+DONE = {"action": "complete", "output": "Done."}
+# For each, the usual size, and what builds the flow, or the flow and its input, at a size.
+PATTERNS = {
+    "Agent": (20, tool_loop),
+    "Sequential": (100, lambda n: s.Sequential(team(n))),
+    "Parallel": (100, lambda n: s.Parallel(team(n), merge=s.concat_results)),
+    "Each": (1000, lambda n: (s.Each(agent()), [f"Item {i}." for i in range(n)])),
+    "Dag": (100, lambda n: s.Dag({f"n{i}": s.Node(agent(), deps=[f"n{i // 2}"] * (i > 0)) for i in range(n)})),
+    "Race": (20, lambda n: s.Race(team(n), min_success=n)),
+    "Reflect": (10, lambda n: s.Reflect(agent(), agent("critic", {"passed": False}), max_iterations=n)),
+    "Supervisor": (10, supervisor),
+    "Debate": (10, lambda n: s.Debate(team(3), agent("judge", "WINNER: a0"), max_rounds=n)),
+    "Vote": (20, lambda n: s.Vote(team(n, answer="Yes."), all_at_once=True)),
+    "Route": (100, lambda n: s.Route(agent("router", "ROUTE: a1"), team(n))),
+    "Relay": (20, relay),
+    "Orchestrate": (20, orchestrate),
+    "Loop": (20, lambda n: s.Loop(agent(), until=f"iteration == {n}", max_iterations=n)),
+    "Search": (10, lambda n: s.Search(agent(), agent("scorer", lambda _: f"SCORE: {next(serial) % 90}"), max_rounds=n)),
+    "Dossier": (20, dossier),
+    "Monitor": (20, monitor),
+    "Goal": (100, goal),
+    "Rules": (100, rules),
+    "StateMachine": (100, state_machine),
+    "Approval": (20, lambda n: s.Sequential([s.Approval() for _ in range(n)])),
+    "Guarded": (100, lambda n: s.Guarded(s.Sequential(team(n)), output_guardrails=[bool], handoff="fail")),
+    "Command": (10, lambda n: s.Sequential([s.Command(["echo", str(i)]) for i in range(n)])),
+    "Lessons": (20, lessons),
+    "Review": (20, review),
+    "Worktree": (2, worktree),
+}
+
+
+async def pattern(build, n):
+    async def approve(question):
+        return True
+
+    built = build(n)
+    flow, input = built if isinstance(built, tuple) else (built, "Go.")
+    with measured():
+        await flow.run(input, on_question=approve)
+
+
+async def resume(n):
+    flow = s.Sequential([*team(n), s.Approval()])
+    [question] = (await flow.run("Go.", store="runs.db", run_id="run")).pending
+    with measured():
+        result = await flow.resume("run", store="runs.db", answers={question.id: True})
+    assert result.status == "completed" and not measured.characters
+
+
+# The size is the number of steps in the flow, or of rows, stored runs or agent files where a command reads those.
+COMMANDS = {
+    "check": "check flow.yaml",
+    "graph": "graph flow.yaml",
+    "trust": "trust flow.yaml --json",
+    "agents": "agents",
+    "run": "run flow.py:chain Go.",
+    "resume": "resume paused --approve QUESTION",
+    "batch": "batch flow.py:one rows.jsonl --output out.jsonl",
+    "compare": "compare flow.py:one flow.py:other --cases rows.jsonl",
+    "runs": "runs --limit 100000",
+    "prune": "runs prune --keep 1",
+    "delete": "runs delete first",
+    "show": "show first",
+    "diff": "diff first second",
+    "fork": "fork first a1 --output Other.",
+    "export": "export first copy.json",
+    "replay": "replay flow.py:chain first.json",
+    "report": "report",
+    "trace": "trace first",
+}
+FLOW_PY = """
+from stretto import Agent, Approval, Sequential
+from stretto.testing import FunctionModel
+
+model = FunctionModel(lambda request: request.prompt.swapcase())
+one, other = Agent("one", model=model), Agent("other", model=model)
+chain = Sequential([Agent(f"a{i}", model=model) for i in range(SIZE)], name="chain")
+gated = Sequential([chain, Approval()], name="gated")
+"""
+
+
+def stretto(line, status=0):
+    with redirect_stdout(shown := io.StringIO()), redirect_stderr(said := io.StringIO()):
+        try:
+            cli.main(line.split())
+        except SystemExit as ended:
+            if (ended.code or 0) != status:
+                raise RuntimeError(f"stretto {line} ended with {ended.code}:\n{said.getvalue()[-1000:]}") from None
+    return shown.getvalue()
+
+
+def flow_data(n):
+    agents = {f"a{i}": {"instructions": f"Do part {i}."} for i in range(n)}
+    return {"agents": agents, "flows": {"main": {"sequential": [*agents]}}}
+
+
+def command(name, n):
+    Path("flow.py").write_text(FLOW_PY.replace("SIZE", str(n)))
+    Path("flow.yaml").write_text(json.dumps(flow_data(n), indent=2))
+    Path("rows.jsonl").write_text("".join(f'{{"input": "row {i}", "expected": "ROW {i}"}}\n' for i in range(n)))
+    Path(".stretto/agents").mkdir(parents=True)
+    line = COMMANDS[name]
+    for run_id, input in ("first", "Go."), ("second", "Stop."):
+        if run_id in line:
+            stretto(f"run flow.py:chain {input} --run-id {run_id}")
+    match name:
+        case "agents":
+            for i in range(n):
+                Path(f".stretto/agents/a{i}.md").write_text(f"---\ndescription: Does part {i}.\n---\nDo it.\n")
+        case "resume":
+            [question] = json.loads(stretto("run flow.py:gated Go. --run-id paused --json", 3))["pending"]
+            line = line.replace("QUESTION", question["id"])
+        case "replay":
+            stretto("export first first.json")
+        case "runs" | "prune" | "report":
+            asyncio.run(many_runs(agent(), n, store=".stretto/runs.db"))
+    with measured():
+        stretto(line)
+
+
+async def many_runs(flow, n, **options):
+    for _ in range(n // 100):
+        await asyncio.gather(*(flow.run(f"Task {next(serial)}.", **options) for _ in range(100)))
+
+
+async def mcp(tool, n):
+    """The official client is in this process too, so its time is included."""
+    Path("flow.json").write_text(json.dumps(flow_data(n)))
+    tools = Tools(Catalogue(["flow.json"]), s.SQLiteStore("runs.db"), agent().model, Limits(s.Budget(calls=n), 600))
+
+    async def call(name, **arguments):
+        with measured():
+            result = await client.call_tool(name, arguments)
+        assert not result.is_error, result.content[0].text
+        return json.loads(result.content[0].text)
+
+    async with Client(server(tools)) as client:
+        ran = await call("run_flow", input="Go.", definition=flow_data(n))
+        if tool == "inspect_run":
+            await call(tool, run_id=ran["run_id"])
+
+
+GROUPS = {
+    "patterns": {name: (size, partial(pattern, build)) for name, (size, build) in PATTERNS.items()},
+    "resume": {"resume": (1000, resume)},
+    "commands": {f"stretto {name}": (100, partial(command, name)) for name in COMMANDS},
+    "mcp": {f"mcp {tool}": (40, partial(mcp, tool)) for tool in ("run_flow", "inspect_run")},
+}
+
+
+@contextmanager
+def new_project():
+    with TemporaryDirectory() as folder, TemporaryDirectory() as os.environ["STRETTO_HOME"], chdir(folder):
+        yield
+
+
+def sample(case, n):
+    with new_project():
+        if asyncio.iscoroutine(work := case(n)):
+            asyncio.run(work)
+    return measured.seconds, measured.characters
+
+
+def scales(name, size, case):
+    (usual, text), (large, more_text) = (min(sample(case, n) for _ in range(SAMPLES)) for n in (size, 10 * size))
+    job = max(10, more_text / text if text else 0)
+    fits = large / usual <= job * TOLERANCE
+    figures = f"{size:,} | {usual * 1e3:,.1f} | {large * 1e3:,.1f} | {large / usual:.1f}x | {job:.0f}x"
+    print(f"| {name} | {figures} | {'' if fits else 'grows faster than its job'} |", flush=True)
+    return fits
+
+
+async def stays_flat(store):
+    def megabytes():
+        gc.collect()
+        return psutil.Process().memory_info().rss / 1e6
+
+    flow = s.Sequential([agent(), s.Parallel(team(2))])
+    await many_runs(flow, RUNS // 10, store=store)
+    early = megabytes()
+    await many_runs(flow, RUNS - RUNS // 10, store=store)
+    flat = (late := megabytes()) - early <= MOST_GROWTH_MB
+    figures = f"{early:.1f} MB after {RUNS // 10:,} runs, {late:.1f} MB after {RUNS:,}"
+    print(f"Memory with store={store!r}: {figures}{'' if flat else ', which is not flat'}.", flush=True)
+    return flat
+
+
+def main(wanted):
+    known = {"memory", *GROUPS, *(name for cases in GROUPS.values() for name in cases)}
+    if unknown := set(wanted) - known:
+        sys.exit(f"Unknown: {', '.join(unknown)}. Choose from: {', '.join(sorted(known))}.")
+    passed = []
+    if not wanted or "memory" in wanted:  # first, before other work has left free memory in which a leak could hide
+        with new_project():
+            passed += [asyncio.run(stays_flat(store)) for store in (None, "runs.db")]
+    if wanted != ["memory"]:
+        print("\n| Case | Usual size | CPU ms | At 10x | Growth | Job | |\n|---|--:|--:|--:|--:|--:|---|")
+    for group, cases in GROUPS.items():
+        passed += [scales(name, *cases[name]) for name in cases if not wanted or {group, name} & {*wanted}]
+    return all(passed)
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main(sys.argv[1:]) else 1)
