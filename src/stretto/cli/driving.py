@@ -49,8 +49,7 @@ def drive(
     as_json: bool = False,
     quiet: bool = False,
     headless: bool = False,
-    present: T = TypeVar("T")
-Present = print_answer,
+    present: Present = print_answer,
     **options: Unpack[Options],
 ) -> int:
     """Run or continue a flow in the store at `path`, or in another place, and give the exit status.
