@@ -19,6 +19,7 @@ from stretto import (
     GoalNode,
     RateLimited,
     Relaxation,
+    Verdict,
     all_ready,
     cost_efficient,
     dependency_graph,
@@ -346,3 +347,31 @@ def test_mistakes_are_refused_at_construction(build, message):
 def test_max_calls_allows_for_retries_and_reruns():
     goal = Goal({"once": node("a"), "again": node("b", allow_rerun=True)}, "a", max_steps=10)
     assert (goal.max_calls(lambda _: 1), goal.max_calls(lambda _: None)) == (13, None)
+
+
+@pytest.mark.parametrize("no", ["false", "**REJECTED**", "No.", "VERDICT: REVISE\nToo short."])
+async def test_a_no_in_text_does_not_reach_the_goal(no):
+    with pytest.raises(DefinitionError, match="output=bool"):
+        await Goal({"reviewer": GoalNode(agent("reviewer", no), produces=["approved"])}, "approved").run("a draft")
+
+
+async def test_text_that_only_begins_with_no_is_a_fact_like_any_other():
+    goal = Goal({"analyst": GoalNode(agent("analyst", "No trend is clear."), produces=["analysis"])}, "analysis")
+    assert (await goal.run("sales")).achieved
+
+
+async def test_a_verdict_that_fails_does_not_reach_the_goal():
+    async def review(draft) -> Verdict:
+        return Verdict(False)
+
+    assert not (await Goal({"review": GoalNode(review, produces=["approved"])}, "approved").run("a draft")).achieved
+
+
+async def never(facts):
+    return False
+
+
+@pytest.mark.parametrize("when", [never, agent("judge", "no"), lambda facts: never(facts)])
+async def test_a_goal_is_not_reached_by_a_coroutine(when):
+    with pytest.raises(DefinitionError, match=r"when|coroutine"):
+        await Goal({"writer": GoalNode(agent("writer", "text"), produces=["draft"])}, when).run("task")

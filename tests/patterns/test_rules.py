@@ -165,3 +165,12 @@ def test_mistakes_are_refused_at_construction(build, message):
 
 def test_max_calls_is_the_dearest_rule_at_every_step():
     assert Rules([Rule("a", agent()), spawn_pool("b", agent(), count=3)], max_steps=10).max_calls(lambda _: 2) == 60
+
+
+def test_a_pool_has_a_cap():
+    with pytest.raises(DefinitionError, match="from 1 to 1000"):
+        spawn_pool("ready", agent("worker", "done"), count=10**9)
+
+
+async def test_a_users_own_no_is_a_fact_that_is_there():
+    assert (await Rules([Rule("message", agent("clerk", "Noted."))]).run({"message": "No"})).fired == ["clerk"]

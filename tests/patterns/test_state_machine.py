@@ -267,3 +267,9 @@ def test_mistakes_are_refused_at_construction(states, options, message):
 
 def test_max_calls_is_the_dearest_state_at_every_step():
     assert then(agent(), {"continue": "end"}).max_calls(lambda _: 2) == 100
+
+
+async def test_a_no_in_text_opens_no_guard():
+    verify = State(agent("verify", "false"), [Transition("continue", "refund", when="verified")], produces=["verified"])
+    with pytest.raises(DefinitionError, match="would count as true"):
+        await StateMachine({"verify": verify}, terminal=["refund"]).run("Refund me")

@@ -15,7 +15,7 @@ from .approval import Approval
 from .briefs import Brief, Wording, is_code
 from .command import CheckFailed, CommandResult
 from .decisions import Decision, Parser, Query, Verdict, decide_all, text_of, verdict
-from .facts import fields_in
+from .facts import truth
 from .templates import condition
 
 JUDGE = (
@@ -47,11 +47,6 @@ async def review(panel: Sequence[Query], threshold: float | None = None, parse: 
         models = iter(await review([q for q in panel if not is_code(q.flow)], threshold, parse))
         return [next(code if is_code(query.flow) else models) for query in panel]
     return [v if threshold is None or v.score is None else replace(v, passed=v.score >= threshold) for v in verdicts]
-
-
-def truth(said: Any) -> bool:
-    """What a test's answer comes to. A verdict counts by its `passed`, since any object is true."""
-    return bool((fields_in(said) or {}).get("passed", said))
 
 
 async def holds(test: str | Callable[..., Any], names: Mapping[str, Any], more: Any, read: Parser = truth) -> bool:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-from ..core import BadInput, DefinitionError, Result, call_with
+from ..core import BadInput, DefinitionError, Flow, Result, call_with, require_inline
 from .templates import expression, template
 
 OfFacts: TypeAlias = Callable[..., Any] | str
 """A function of the facts, or a string in Jinja syntax that mentions them by name."""
+_A_NO = re.compile(r"\W*(verdict\W+)?(false|no|not approved|rejected|revise|fail|failed)\W*", re.IGNORECASE)
 
 
 class Facts(dict[str, Any]):
@@ -21,7 +23,7 @@ class Facts(dict[str, Any]):
 
     def __init__(self, known: Any = (), declared: Collection[str] = ()) -> None:
         super().__init__(known)
-        self.declared = declared
+        self.declared, self.given = declared, dict(self)
 
     def __missing__(self, name: str) -> None:
         if name not in self.declared:
@@ -60,6 +62,15 @@ class Reading(Mapping[str, Any]):
     def value(self, source: OfFacts) -> Any:
         """What a function or an expression makes of the facts."""
         return self._jinja(expression, source, source, {}) if isinstance(source, str) else source(self)
+
+    def holds(self, source: OfFacts) -> bool:
+        """Whether a condition is true. Any text is, so a no in text is refused, unless it is the caller's own."""
+        said = self.value(source)
+        is_a_no = isinstance(said, str) and _A_NO.fullmatch(said.strip().partition("\n")[0])
+        if is_a_no and said not in (self._facts.given.get(name) for name in self.read):
+            fix = "Give the agent that produces it output=bool, or compare the fact with a value or with none."
+            raise DefinitionError(f"a condition gave the text {said!r:.60}, which would count as true", fix=fix)
+        return truth(said)
 
     def input(self, source: OfFacts, **more: Any) -> Any:
         """What a function or a template makes of them. A function gets those of `more` that it requires, in order."""
@@ -102,8 +113,16 @@ def check(source: object, compile: Callable[[str], Any], field: str) -> None:
     """Refuse, at construction, what is neither a function nor a string that compiles."""
     if isinstance(source, str):
         compile(source)
-    elif source is not None and not callable(source):
+    elif source is not None and (isinstance(source, Flow) or not callable(source)):
         raise DefinitionError(f"{field}={source!r:.60} cannot be used", fix="Give a function, or a string in Jinja.")
+    require_inline(source, field)
+
+
+def check_count(given: object, field: str, most: int | None = None) -> None:
+    """Refuse, at construction, what is not a whole number in range."""
+    if type(given) is not int or not 1 <= given <= (most or given):
+        span = f"to {most}" if most else "up"
+        raise DefinitionError(f"{field}={given!r} is out of range", fix=f"Use a whole number from 1 {span}.")
 
 
 def names(given: Iterable[str] | str, field: str) -> tuple[str, ...]:
@@ -123,6 +142,14 @@ def fields_in(output: Any) -> Mapping[str, Any] | None:
     return dict(output) if hasattr(output, "__pydantic_fields__") else None
 
 
+def truth(said: Any) -> bool:
+    """What a condition's answer comes to. Any object is true, so a verdict counts by its `passed`."""
+    if inspect.iscoroutine(said):
+        said.close()
+        raise DefinitionError("a condition gave a coroutine, which nothing awaits", fix="Do that work in a step.")
+    return bool((fields_in(said) or {}).get("passed", said))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Producer:
     """A part whose flow's output becomes facts."""
@@ -134,6 +161,7 @@ class Producer:
 
     def __post_init__(self) -> None:
         vars(self).update(produces=names(self.produces, "produces"))
+        require_inline(self.extract_output, "extract_output")
 
     def facts_from(self, result: Result[Any]) -> dict[str, Any] | None:
         """The declared facts that a result gives. `None` if nothing says which facts it stands for."""

@@ -120,7 +120,7 @@ class Monitor(Flow[In, Out, MonitorResult[Out]]):
             printed = probed.stdout + probed.stderr if isinstance(probed, CommandResult) else as_text(seen.output)
             return bool(re.search(self.trigger, printed))
         if probed.ok or isinstance(probed, CommandResult):
-            return await holds(self.trigger, {"output": probed.best}, probed, bool)
+            return await holds(self.trigger, {"output": probed.best}, probed)
         warn(f"{probed.name} gave the trigger nothing to look at: {seen.output}")
         return False
 

@@ -24,8 +24,9 @@ from ..core import (
 )
 from ..core.functions import flow
 from .briefs import Wording
-from .checks import JUDGE, holds, judge, truth
+from .checks import JUDGE, holds, judge
 from .decisions import blame_agents, most_calls
+from .facts import truth
 from .merging import survivors
 from .options import Count, members, require_range, total
 from .templates import condition

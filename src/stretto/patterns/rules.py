@@ -30,11 +30,12 @@ from ..core import (
     tuning,
 )
 from ..core.references import Reference
-from .facts import Facts, OfFacts, Producer, Reading, check, fields_in
-from .options import Count, largest, total
+from .facts import Facts, OfFacts, Producer, Reading, check, check_count, fields_in
+from .options import Count, largest, numbered, total
 from .templates import expression, template
 
 Agents: TypeAlias = Sequence[FlowLike] | Mapping[str, FlowLike]
+MAX_POOL = 1000
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,8 @@ class Rule(Producer):
         check(self.input, template, "input")
         if (self.flow is None) == (self.choose is None):
             raise DefinitionError("a rule needs one thing to run", fix="Give it either a flow or choose=.")
-        if self.count is not None and (type(self.count) is not int or self.count < 1):
-            raise DefinitionError(f"count={self.count!r} is out of range", fix="Use a whole number from 1 up.")
+        if self.count is not None:
+            check_count(self.count, "count", MAX_POOL)
         if not isinstance(self.priority, int | float):
             raise DefinitionError(f"priority={self.priority!r} is not a number", fix="Use one: higher goes first.")
         vars(self).update(flow=self.flow and as_flow(self.flow), agents=by_name(self.agents))
@@ -103,7 +104,7 @@ class Rules(Flow[Any, Out, RulesResult[Out]]):
         rules = list(self.rules.values()) if isinstance(self.rules, Mapping) else self.rules
         listed = isinstance(rules, list | tuple) and rules and all(isinstance(rule, Rule) for rule in rules)
         self._require(listed, "it needs a list of rules", 'Write [Rule("errors > 3", debugger)].')
-        named = self.rules if isinstance(self.rules, Mapping) else _named(rules)
+        named = self.rules if isinstance(self.rules, Mapping) else numbered((_name_of(rule), rule) for rule in rules)
         self._set(agents=by_name(self.agents), rules={name: self._resolved(rule) for name, rule in named.items()})
         for name, source in self.derive.items():
             check(source, expression, name)
@@ -146,7 +147,7 @@ class Rules(Flow[Any, Out, RulesResult[Out]]):
             reading = Reading(facts)
             for name, source in self.derive.items():
                 facts[name] = reading.value(source)
-            holding = [name for name, rule in self._ranked.items() if reading.value(rule.when)]
+            holding = [name for name, rule in self._ranked.items() if reading.holds(rule.when)]
             spent.intersection_update(holding)
             if (due := next((name for name in holding if name not in spent), None)) is None:
                 result.rests_on = [run for runs in sources.values() for run in runs]
@@ -187,17 +188,8 @@ class Rules(Flow[Any, Out, RulesResult[Out]]):
         return LimitExceeded(f"after max_steps={self._step_cap} firings, {problem}", fix=fix, rules=looping)
 
 
-def _named(rules: Iterable[Rule]) -> dict[str, Rule]:
-    """A name that comes again is numbered, as in `writer_2`."""
-    named: dict[str, Rule] = {}
-    seen: Counter[str] = Counter()
-    for rule in rules:
-        name = base = rule.name or (as_flow(rule.flow).name if rule.flow else "rule")
-        while name in named:
-            seen[base] += 1
-            name = f"{base}_{seen[base] + 1}"
-        named[name] = rule
-    return named
+def _name_of(rule: Rule) -> str:
+    return rule.name or (as_flow(rule.flow).name if rule.flow else "rule")
 
 
 # The helpers take a flow or the name of one of the `Rules`' agents, and any further option of a `Rule`.

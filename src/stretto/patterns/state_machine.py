@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from ..journal.handle import Handle
 
 __all__ = ["NoTransition", "State", "StateMachine", "StateMachineResult", "Transition", "Turn"]
+_EVENTS = {FlowTimeout: "timeout", Expired: "timeout", Rejected: "rejected"}
 
 
 class NoTransition(StrettoError):
@@ -246,13 +247,7 @@ class _Conversation:
         self.steps += 1
 
     def recover(self, name: str, state: State, error: StrettoError) -> Transition:
-        event = (
-            "timeout"
-            if isinstance(error, FlowTimeout | Expired)
-            else "rejected"
-            if isinstance(error, Rejected)
-            else "error"
-        )
+        event = next((event for kind, event in _EVENTS.items() if isinstance(error, kind)), "error")
         context = self.result.context
         if error.fatal or not (exit := state.exit_for(event, context) or state.exit_for("error", context)):
             raise error

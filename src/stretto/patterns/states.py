@@ -43,7 +43,7 @@ class Transition:
             raise DefinitionError(f"{self!r:.120} must name its event and its target", fix="Write both as text.")
 
     def is_open(self, context: Facts) -> bool:
-        return self.when is None or bool(Reading(context).value(self.when))
+        return self.when is None or Reading(context).holds(self.when)
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,9 +137,8 @@ class State(Producer):
 
     @cached_property
     def _meanings(self) -> str:
-        told = {CONTINUE: "none of the others applies yet"} | {
-            e.event: e.description for e in self.exits if e.description
-        }
+        told = {CONTINUE: "none of the others applies yet"}
+        told |= {exit.event: exit.description for exit in self.exits if exit.description}
         return "; ".join(f"{event}: {told[event]}" if event in told else event for event in self.choices)
 
     @cached_property
@@ -164,7 +163,7 @@ class State(Producer):
 
     def max_calls(self, count: Count) -> int | None:
         own = 0 if not self.target else most_calls(self.target, count) if self._form else count(self.target)
-        return total(own, most_calls(as_flow(self.decide), count) if self.decide and self.choices else 0)
+        return total(own, most_calls(self.decide, count) if self.choices else 0)
 
     def input_for(self, turn: Turn, context: Facts) -> Any:
         if isinstance(self.build_input, str):

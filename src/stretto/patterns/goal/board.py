@@ -116,14 +116,11 @@ class Board:
         wanted = (*(node.requires or self._initial), *node.uses)
         if isinstance(node.flow, Agent):  # it also sees the task and its own earlier work
             shown = {fact: self.facts[fact] for fact in (*self._task, *wanted, *node.produces) if fact in self.facts}
-            return compose(shown) if len(shown) > 1 else next(iter(shown.values()), None)
-        return (
-            {fact: self.facts[fact] for fact in wanted}
-            if len(wanted) > 1
-            else self.facts[wanted[0]]
-            if wanted
-            else None
-        )
+        else:
+            shown = {fact: self.facts[fact] for fact in wanted}
+        if len(shown) <= 1:
+            return next(iter(shown.values()), None)
+        return compose(shown) if isinstance(node.flow, Agent) else shown
 
     def inputs(self, id: str, input: Any) -> Inputs:
         return Inputs(plain(input), {fact: plain(self.facts[fact]) for fact in self.entries[id].node.requires})

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from ...core import DefinitionError, FlowLike, Out, Result, as_flow
-from ..facts import OfFacts, Producer, check, names
+from ..facts import OfFacts, Producer, check, check_count, names
 from ..templates import template
 
 STRATEGIES = ("allow_rerun", "inject_facts", "accept_partial", "alternative_nodes", "custom")
@@ -32,9 +32,7 @@ class GoalNode(Producer):
         vars(self).update(uses=names(self.uses, "uses"))
         check(self.build_input, template, "build_input")
         if not self.produces:
-            raise DefinitionError(
-                f"the node of {self.flow!r} produces nothing", fix='Name its fact: produces=["draft"].'
-            )
+            raise DefinitionError(f"the node of {self.flow!r} produces nothing", fix='Write produces=["draft"].')
 
 
 def as_nodes(nodes: object) -> dict[str, GoalNode]:
@@ -62,9 +60,7 @@ class Relaxation:
     def __post_init__(self) -> None:
         if sum(bool(getattr(self, strategy)) for strategy in STRATEGIES) != 1:
             raise DefinitionError("a relaxation takes exactly one strategy", fix=f"Set one of {', '.join(STRATEGIES)}.")
-        if type(self.after_stall_steps) is not int or self.after_stall_steps < 1:
-            problem = f"after_stall_steps={self.after_stall_steps!r} is out of range"
-            raise DefinitionError(problem, fix="Use a whole number from 1 up.")
+        check_count(self.after_stall_steps, "after_stall_steps")
         vars(self).update(
             label=self.label or self.strategy,
             allow_rerun=names(self.allow_rerun, "allow_rerun"),

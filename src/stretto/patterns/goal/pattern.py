@@ -60,6 +60,7 @@ class Goal(Flow[Any, Out, GoalResult[Out]]):
         self._require(self.when, "it has no goal", 'Give a condition, such as when="approved".')
         check(self.when, expression, "when")
         check(self.satisfaction, expression, "satisfaction")
+        self._inline("selection_strategy")
         if isinstance(self.selection_strategy, str):
             self._set(selection_strategy=Selection(self.selection_strategy))
         tiers = self.relaxation
@@ -144,7 +145,7 @@ class _Pursuit:
     def assess(self) -> bool:
         """Test the goal, and say whether satisfaction is higher than ever."""
         goal, result, reading = self.goal, self.result, Reading(self.board.facts)
-        holds = bool(reading.value(goal.when))
+        holds = reading.holds(goal.when)
         self.tested = list(reading.read)
         # An approval of the last draft is not one of this draft, so a reviewer that can look again does so first.
         self.outdated = self.board.outdated(self.tested) if holds else []

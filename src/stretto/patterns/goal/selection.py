@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from ...core import DefinitionError, suggest
+from ..facts import check_count
 
 Kind = Literal["all_ready", "highest_impact", "cost_efficient"]
 
@@ -36,8 +37,8 @@ class Selection:
     def __post_init__(self) -> None:
         if self.kind not in get_args(Kind):
             raise DefinitionError(f'"{self.kind}" is not a selection strategy', fix=suggest(self.kind, get_args(Kind)))
-        if self.top_n is not None and (type(self.top_n) is not int or self.top_n < 1):
-            raise DefinitionError(f"top_n={self.top_n!r} is out of range", fix="Use a whole number from 1 up.")
+        if self.top_n is not None:
+            check_count(self.top_n, "top_n")
 
     def __call__(self, ready: Mapping[str, Standing]) -> list[str]:
         if self.kind == "all_ready":
