@@ -174,3 +174,22 @@ def test_a_pool_has_a_cap():
 
 async def test_a_users_own_no_is_a_fact_that_is_there():
     assert (await Rules([Rule("message", agent("clerk", "Noted."))]).run({"message": "No"})).fired == ["clerk"]
+
+
+async def test_a_condition_over_all_the_facts_sees_each_change():
+    async def start(facts):
+        return {"level": 1}
+
+    async def climb(facts):
+        return {"level": 2}
+
+    alarm = Rule(lambda facts: 2 in facts.values(), agent("alarm", "High."))
+    rules = Rules([alarm, Rule("true", start), Rule(lambda facts: facts.get("level"), climb)])
+    assert (await rules.run({})).fired == ["start", "climb", "alarm"]
+
+
+async def test_a_condition_is_not_worked_out_again_while_its_facts_stand():
+    looks = []
+    idle = Rule(lambda facts: looks.append(facts["idle"]), agent("idle", "Never."))
+    await Rules([idle, Rule("true", agent("a", "x")), Rule("a", agent("b", "y"))]).run({"idle": 0})
+    assert looks == [0]

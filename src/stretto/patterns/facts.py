@@ -50,11 +50,11 @@ class Reading(Mapping[str, Any]):
         return name in self._facts
 
     def __iter__(self) -> Iterator[str]:
-        self.read.update(dict.fromkeys(self._facts.declared))
+        self.read.update(dict.fromkeys([*self._facts.declared, *self._facts]))
         return iter(self._facts)
 
     def __len__(self) -> int:
-        return len(self._facts)
+        return sum(1 for _ in self)  # which notes that it depends on all of them
 
     def __repr__(self) -> str:
         return repr(dict(self))

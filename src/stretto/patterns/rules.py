@@ -143,11 +143,12 @@ class Rules(Flow[Any, Out, RulesResult[Out]]):
         draft(result)
         spent: set[str] = set()  # rules that have fired, and whose conditions have been true ever since
         sources: dict[str, list[Result[Any]]] = {}
+        conditions = _Conditions(self._ranked, facts)
         while True:
             reading = Reading(facts)
             for name, source in self.derive.items():
                 facts[name] = reading.value(source)
-            holding = [name for name, rule in self._ranked.items() if reading.holds(rule.when)]
+            holding = conditions.holding()
             spent.intersection_update(holding)
             if (due := next((name for name in holding if name not in spent), None)) is None:
                 result.rests_on = [run for runs in sources.values() for run in runs]
@@ -186,6 +187,27 @@ class Rules(Flow[Any, Out, RulesResult[Out]]):
         problem = f"{', '.join(looping)} keep triggering each other" if looping else f"{fired[-1]} is still due"
         fix = "Make a condition stay false once its work is done, or raise max_steps and resume."
         return LimitExceeded(f"after max_steps={self._step_cap} firings, {problem}", fix=fix, rules=looping)
+
+
+class _Conditions:
+    """Works a rule's condition out again only when a fact that it looked at has changed."""
+
+    def __init__(self, rules: Mapping[str, Rule], facts: Facts) -> None:
+        self._rules, self._facts, self._before = rules, facts, dict(facts)
+        self._holds: dict[str, bool | None] = dict.fromkeys(rules)
+        self._readers: dict[str, list[str]] = {}
+
+    def holding(self) -> list[str]:
+        facts, before = self._facts, self._before
+        for fact in [fact for fact, value in facts.items() if before.get(fact, ...) is not value]:
+            foreseen = fact in before or fact in facts.declared  # or else any condition may have lacked it
+            self._holds.update(dict.fromkeys(self._readers.pop(fact, ()) if foreseen else self._rules))
+            before[fact] = facts[fact]
+        for name in [name for name, holds in self._holds.items() if holds is None]:
+            self._holds[name] = (reading := Reading(facts)).holds(self._rules[name].when)
+            for fact in reading.read:
+                self._readers.setdefault(fact, []).append(name)
+        return [name for name, holds in self._holds.items() if holds]
 
 
 def _name_of(rule: Rule) -> str:
