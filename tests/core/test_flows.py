@@ -151,6 +151,7 @@ async def test_each_does_not_map_over_the_letters_of_a_text():
         lambda: Agent("a", output=threading.Thread),
         lambda: Budget(usd=-1),
         lambda: flow(len),
+        lambda: Sequential([agent()], transform=agent()),
         lambda: Node(agent(), when=broken),
         lambda: Parallel([agent()], merge=broken),
         lambda: Agent("a", validators=[broken]),

@@ -30,11 +30,11 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 def require_inline(callback: Any, field: str, path: str = "") -> None:
-    """Refuse a callback that would give a coroutine, which is always true. Flows and strings are not callbacks."""
-    if callback is None or isinstance(callback, str | bool) or hasattr(type(callback), "execute"):
+    """Refuse a callback that would give a coroutine, which is always true. A string or a flag is no callback."""
+    if callback is None or isinstance(callback, str | bool):
         return
-    if not callable(callback) or is_async(callback):
-        fix = "Use `def`. It runs inline, so do any I/O in a step."
+    if not callable(callback) or is_async(callback) or hasattr(type(callback), "execute"):
+        fix = "Use `def`. It runs inline, so do any I/O in a step of its own."
         raise DefinitionError(f"{field} is not a plain function", path=path, fix=fix)
 
 

@@ -44,7 +44,7 @@ class StrettoError(Exception):
 
     def __str__(self) -> str:
         problem = f"{self.path}: {self.message}" if self.path else self.message
-        return f"{problem.rstrip('.')}. {self.fix}" if self.fix else problem
+        return f"{problem}{'' if problem.endswith(('.', '?')) else '.'} {self.fix}" if self.fix else problem
 
     def chain(self) -> Iterator[StrettoError]:
         """This error and every Stretto error behind it."""

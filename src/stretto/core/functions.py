@@ -198,6 +198,8 @@ def as_flow(candidate: FlowLike | str, *, idempotent: bool = False) -> AnyFlow:
 def by_name(flows: Iterable[FlowLike] | Mapping[str, FlowLike]) -> dict[str, AnyFlow]:
     """Flows that are chosen by name, given as a mapping or as a list in which no name comes twice."""
     if isinstance(flows, Mapping):
+        if odd := [name for name in flows if not isinstance(name, str)]:
+            raise DefinitionError(f"the name {odd[0]!r} is not text", fix=f'Write "{odd[0]}", in quotes.')
         return {name: as_flow(member) for name, member in flows.items()}
     if isinstance(flows, str) or not isinstance(flows, Iterable):
         raise DefinitionError(f"expected several flows, not {flows!r:.60}", fix="Put them in a list.")

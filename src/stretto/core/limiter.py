@@ -52,7 +52,10 @@ class Limiter:
         self._wake(turn)
 
     def _wake(self, turn: asyncio.Future[None]) -> None:
-        turn.get_loop().call_soon_threadsafe(lambda: None if turn.done() else turn.set_result(None))
+        try:
+            turn.get_loop().call_soon_threadsafe(lambda: None if turn.done() else turn.set_result(None))
+        except RuntimeError:  # its loop was closed under it, so the place goes to the next
+            self.release()
 
     async def __aenter__(self) -> None:
         await self.acquire()

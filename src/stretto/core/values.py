@@ -145,7 +145,7 @@ class Codec:
         if self.annotation is Any:
             if (data := plain(value)) == value:
                 return data
-            raise NotRecordable(f"this {name} is not plain JSON", fix=f"Annotate its type, as in `-> {name}`.")
+            raise NotRecordable(f"this {name} is not plain JSON", fix=f"Annotate it, as in `def f(x) -> {name}`.")
         try:
             typed = self.coerce(value)
             data = self.adapter.dump_python(typed, mode="json", round_trip=True, by_alias=False, warnings="error")

@@ -58,7 +58,8 @@ class Dag(Flow[In, Out, DagResult[Out]]):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(nodes=named_nodes(self, self.nodes))
-        self._inline("merge")
+        if not isinstance(self.merge, Flow):
+            self._inline("merge")
         if isinstance(self.merge, str):
             self._set(merge=as_flow(self.merge))
         self._count("max_concurrent")

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
 
-from ..core import AnyFlow, DefinitionError, Flow, FlowLike, Result, as_flow, require_inline, tuning
+from ..core import AnyFlow, DefinitionError, FlowLike, Result, as_flow, require_inline, tuning
 from .templates import condition, template
 
 NAMES = ("input", "previous", "results", "history", "outputs", "statuses", "errors")
@@ -62,9 +62,7 @@ class Node:
             raise DefinitionError(f'deps="{self.deps}" is not a list', fix=f'Write deps=["{self.deps}"].')
         vars(self).update(flow=as_flow(self.flow), deps=tuple(self.deps))
         for name in ("transform", "when"):
-            require_inline(callback := getattr(self, name), name)
-            if isinstance(callback, Flow):
-                raise DefinitionError(f"{name} is a flow", fix="Make it a step of its own, and use its output here.")
+            require_inline(getattr(self, name), name)
         if isinstance(self.transform, str):
             template(self.transform, NAMES)
         if isinstance(self.when, str):

@@ -23,7 +23,8 @@ class FanOut(Flow[In, Out]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._inline("merge")
+        if not isinstance(self.merge, Flow):
+            self._inline("merge")
         if isinstance(self.merge, str):
             self._set(merge=as_flow(self.merge))
         self._count("max_concurrent")
