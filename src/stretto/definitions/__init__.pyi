@@ -7,6 +7,7 @@ from .loading import (
     bundled_flows as bundled_flows,
     from_data as from_data,
     load as load,
+    load_all as load_all,
     load_team as load_team,
     split_target as split_target,
     trust as trust,

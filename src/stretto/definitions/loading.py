@@ -58,6 +58,14 @@ def load_team(file: Target, *, trusted: Trusted = (), functions: Functions = ())
     return FlowFile(parse_document(read_text(path), path), trusted, named(functions)).team()
 
 
+def load_all(target: Target, *, trusted: Trusted = ()) -> list[AnyFlow]:
+    """Every flow that `load` could give from a file, or the one flow that a target names."""
+    file, _ = split_target(target)
+    if file is None or file != Path(target):
+        return [load(target, trusted=trusted)]
+    return [as_flow(member) for member in _members(_existing(file), trusted, ()).values()]
+
+
 def from_data(data: Json, name: str = "main", *, trusted: Trusted = False, functions: Functions = ()) -> AnyFlow:
     """A flow from what `to_data` gave, a flow file holds, or a single flow in one is. By default nothing is trusted."""
     return FlowFile(bounded(Document(data)), trusted, named(functions)).flow(name)

@@ -6,12 +6,13 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, partial
+from dataclasses import fields
+from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, get_args
 
 from ...core.errors import DefinitionChanged, DefinitionError, NotRecordable
-from ...core.flow import AnyFlow
+from ...core.flow import AnyFlow, Flow
 from ...core.functions import Function
 from ...core.values import Codec, Json, codec, digest, hashed
 
@@ -31,31 +32,32 @@ class Catalogue:
     """
 
     def __init__(self, flows: Iterable[AnyFlow], model: object = None) -> None:
-        self._flows = list(dict.fromkeys(flows))
+        self._flows: dict[str, list[AnyFlow]] = {}
+        for flow in flows:
+            self._flows.setdefault(outline_of(flow), []).append(flow)
         self._objects: dict[str, Any] = {}
         self._names: dict[int, str] = {}
-        todo = deque([("model", model), *((outline_of(flow), flow) for flow in self._flows)])
+        todo = deque([("model", model), *((outline, same[0]) for outline, same in self._flows.items())])
         while todo:
             place, value = todo.popleft()
             name = f"{getattr(value, '__qualname__', '') if isinstance(value, FunctionType | type) else ''}@{place}"
-            if self._objects.setdefault(name, value) is not value:  # one of two flows that look alike
-                todo.append((f"{place}+", value))
-            elif id(value) not in self._names:
+            self._objects[name] = value
+            if id(value) not in self._names:
                 self._names[id(value)] = name
-                todo += ((hashed(place, str(key)), part) for key, part in _parts(value) if type(part) not in _SCALARS)
-                variables = vars(value).get("env") if hasattr(value, "outline") and hasattr(value, "__dict__") else None
+                todo += ((hashed(place, repr(key)), part) for key, part in _parts(value) if type(part) not in _SCALARS)
+                variables = getattr(value, "env", None) if isinstance(value, Flow) else None
                 if isinstance(variables, Mapping):  # they may hold keys, so they travel by name too
                     todo += ((hashed(place, "$", key), text) for key, text in variables.items())
 
     def flow(self, name: str, outline: str) -> AnyFlow:
-        found = [flow for flow in self._flows if outline_of(flow) == outline]
-        if len(found) == 1:
+        found = self._flows.get(outline, [])
+        if found and all(_alike(found[0], other) for other in found):
             return found[0]
         if found:
             raise DefinitionError(
                 f'the worker has {len(found)} flows that look like "{name}"', fix="Name each of them."
             )
-        if name in (served := sorted({flow.name for flow in self._flows})):
+        if name in (served := sorted({same[0].name for same in self._flows.values()})):
             fix = "Give the workers and the caller the same version of it."
             raise DefinitionChanged("the worker has another definition of this flow", path=name, fix=fix)
         fix = f"Serve it, or use its workers' task queue. These serve: {', '.join(served[:20])}."
@@ -121,31 +123,26 @@ def _parts(value: Any) -> _Parts:
     elif isinstance(value, staticmethod | classmethod):
         yield "function", value.__func__
     elif isinstance(value, type):
-        if _uses_stretto(value.__module__):
-            yield from (*vars(value).items(), ("bases", value.__bases__))
+        if _uses_stretto(getattr(sys.modules.get(value.__module__), "__dict__", {})):
+            yield from (*vars(value).items(), (0, value.__bases__))
     elif arguments := get_args(value):
         yield from enumerate(arguments)
     elif isinstance(value, SimpleNamespace) or type(value).__module__.partition(".")[0] not in sys.stdlib_module_names:
         if isinstance(value, Function):
-            yield "types", [known.annotation for known in (value.signature.returns, *value.signature.codecs.values())]
-        yield from (*getattr(value, "__dict__", {}).items(), ("class", type(value)))
+            yield 0, [known.annotation for known in (value.signature.returns, *value.signature.codecs.values())]
+        yield from (*getattr(value, "__dict__", {}).items(), (1, type(value)))
 
 
 def _used_by(function: FunctionType) -> _Parts:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not yet assigned
-            yield name, cell.cell_contents
-    yield "defaults", (function.__defaults__, function.__kwdefaults__)
-    names = list(dict.fromkeys(_names_in(function.__code__)))
-    for name in names if function.__module__.partition(".")[0] not in sys.stdlib_module_names else ():
+            yield (name,), cell.cell_contents
+    yield 0, (function.__defaults__, function.__kwdefaults__)
+    names = list(dict.fromkeys(_names_in(function.__code__))) if _uses_stretto(function.__globals__) else []
+    for name in names:
         if isinstance(used := function.__globals__.get(name), ModuleType):
-            if _uses_stretto(used.__name__):
-                yield from ((f"{name}.{inner}", vars(used)[inner]) for inner in names if inner in vars(used))
-        elif (
-            not isinstance(used, FunctionType)
-            or used.__globals__ is function.__globals__
-            or _uses_stretto(used.__module__)
-        ):
+            yield from ((f"{name}.{inner}", vars(used)[inner]) for inner in names if inner in vars(used))
+        else:
             yield name, used
 
 
@@ -156,14 +153,22 @@ def _names_in(code: CodeType) -> Iterator[str]:
             yield from _names_in(constant)
 
 
-@cache
-def _uses_stretto(module: str) -> bool:
-    """Other modules cannot make flows, and following their code would lead through every installed library."""
-    members = list(vars(sys.modules[module]).values()) if module in sys.modules else None
-    if members is None:  # a file that was run, not imported
-        return True
-    homes = (
-        m.__name__ if isinstance(m, ModuleType) else (m if isinstance(m, type | FunctionType) else type(m)).__module__
-        for m in members
-    )
-    return any(str(home).partition(".")[0] == "stretto" for home in homes)
+def _uses_stretto(namespace: Mapping[str, Any]) -> bool:
+    """Other modules make no flows, and following their code would lead through every installed library."""
+    for member in list(namespace.values()):
+        kind = type(member)
+        home = member.__name__ if kind is ModuleType else (member if kind in (type, FunctionType) else kind).__module__
+        if str(home).partition(".")[0] == "stretto":
+            return True
+    return False
+
+
+def _alike(one: Any, other: Any) -> bool:
+    """Whether two definitions do the same, as a flow and its copy under a second name in a file do."""
+    if one is other or type(one) is not type(other):
+        return one is other
+    if isinstance(one, Flow):
+        return all(_alike(getattr(one, f.name), getattr(other, f.name)) for f in fields(one) if f.compare)
+    if isinstance(one, list | tuple):
+        return len(one) == len(other) and all(map(_alike, one, other))
+    return _alike([*one.items()], [*other.items()]) if isinstance(one, dict) else bool(one == other)

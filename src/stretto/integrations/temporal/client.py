@@ -136,7 +136,7 @@ class Temporal:
             waiting = [o for o in latest.orders if o.id not in journal.verdicts] if latest and not latest.ending else []
             again = answers or sent.get("retry_failed") or sent.get("allow_changes")
             if latest and waiting and not answers:
-                known = (vars(info) if info else {}) | waiting[-1].options
+                known = ({"model": info.model, "budget": info.budget} if info else {}) | waiting[-1].options
                 differs = waiting[-1].input not in (None, recorded) and input is not ...
                 if again or differs or any(sent[name] != known.get(name) for name in {"model", "budget"} & sent.keys()):
                     raise busy(run_id)

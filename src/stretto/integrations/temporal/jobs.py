@@ -13,7 +13,7 @@ from temporalio.common import RawValue
 
 from ...core.budget import Budget, Ledger
 from ...core.deadline import Deadline
-from ...core.errors import LimitExceeded, NotRecordable, StrettoError
+from ...core.errors import DefinitionError, LimitExceeded, NotRecordable, StrettoError
 from ...core.flow import Flow
 from ...core.frame import Frame, current
 from ...core.runtime import Effect, RunContext
@@ -53,6 +53,7 @@ def job_for(effect: Effect, context: RunContext, info: RunInfo, catalogue: Catal
         "path": frame.path,
         "effect": dump_effect(effect, context, catalogue),
         "key": context.key,
+        "repeatable": effect.idempotent,
         "run": [info.id, info.flow, info.created, info.created],
         "depth": frame.depth,
         "settings": settings,
@@ -91,10 +92,22 @@ async def do_job(job: Json, service: Service) -> RawValue:
         return payload({"error": error.to_json()} | spent, "the error")
 
 
+class _Repeatable(JournalRuntime):
+    """Inside an effect that may start over unasked. What it calls is not recorded, so that would start over too."""
+
+    def begin(self, frame: Frame, effect: Effect, digest: str, key: str) -> None:
+        if frame.parent and not effect.idempotent:
+            fix = "Make that step a @flow, or drop its idempotent=True."
+            raise DefinitionError("on Temporal, an idempotent step cannot run a side effect inside it", fix=fix)
+        super().begin(frame, effect, digest, key)
+
+
 async def _stand_in(job: Json, service: Service) -> Frame:
     """A call like the one that made the effect. Whatever the effect runs joins it, and so is billed to it."""
     info = RunInfo(*job["run"])
-    runtime = JournalRuntime(await MemoryStore().open(info.id), info, Desk({}, None))
+    runtime = (_Repeatable if job["repeatable"] else JournalRuntime)(
+        await MemoryStore().open(info.id), info, Desk({}, None)
+    )
     frame = runtime.root = Frame(runtime, None, Flow(), None, job["path"])
     task = asyncio.current_task()
     assert task

@@ -1,7 +1,7 @@
 """A run's journal, kept in its workflow's history.
 
-The journal is JSON Lines, cut into compressed pages. An execution first loads the pages of the one before it, and then
-saves its own, so its history alone has the whole run. Reading that needs no worker, and works however it ended.
+The journal is rows of packed JSON, cut into compressed pages. An execution first loads the pages of the one before it,
+and then saves its own, so its history alone has the whole run. Reading that needs no worker, however the run ended.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from temporalio.common import RetryPolicy
 from ...core.store import Record, RunInfo
 from ...core.values import Json
 from ...journal.memory import MemoryStore
+from ...journal.packing import Packer
 from .wire import LOAD, MAX_PAYLOAD, ORDER, SAVE, Order, Verdict, encoded
 
 _ENDINGS = ("completed", "failed", "canceled", "terminated", "timed_out")
@@ -34,12 +35,14 @@ class Journal:
         self.info: RunInfo | None = None
         self.records: list[Record] = []
         self.verdicts: dict[str, Verdict] = {}
-        self._partial = b""
+        self._partial, self._packer = b"", Packer()
 
     def read(self, text: bytes) -> None:
         *rows, self._partial = (self._partial + text).split(b"\n")
         for row in rows:
-            match json.loads(row):
+            match json.loads(self._packer.unpack(row)) if row else None:
+                case None:
+                    self._packer = Packer()
                 case {"record": record}:
                     self.records.append(Record.from_json(record))
                 case {"info": info}:
@@ -64,7 +67,8 @@ class WorkflowLog(Journal):
     def __init__(self) -> None:
         super().__init__()
         self.closing = False
-        self._unsaved = bytearray()
+        self._unsaved: list[bytes] = []
+        self._backlog = 0
         self._allowance = Allowance()
 
     async def load(self, execution: str) -> None:
@@ -82,15 +86,24 @@ class WorkflowLog(Journal):
 
     async def keep_saving(self) -> None:
         """Until it is closing. A local activity's result goes into the history with the task's other commands."""
+        faithful = True
         while self._unsaved or not self.closing:
             await workflow.wait_condition(lambda: bool(self._unsaved) or self.closing)
-            if text := bytes(self._unsaved[:MAX_PAYLOAD]):
-                await self._allowance.take(len(text))
-                await workflow.execute_local_activity(SAVE, text, start_to_close_timeout=timedelta(minutes=1))
-                del self._unsaved[: len(text)]
+            rows, self._unsaved = self._unsaved, []
+            if not faithful:  # replay wrote other text than the history has, so nothing may refer to what came before
+                self._packer = Packer()
+            text = b"\n" * (not faithful) + b"".join(self._packer.pack(row) + b"\n" for row in rows)
+            faithful = all([await self._save(text[at : at + MAX_PAYLOAD]) for at in range(0, len(text), MAX_PAYLOAD)])
+            self._backlog -= sum(map(len, rows))
+
+    async def _save(self, text: bytes) -> bool:
+        await self._allowance.take(len(text))
+        page = await workflow.execute_local_activity(SAVE, text, start_to_close_timeout=timedelta(minutes=1))
+        return zlib.decompress(page) == text
 
     def write(self, **row: Json) -> None:
-        self._unsaved += encoded(row) + b"\n"
+        self._unsaved.append(text := encoded(row))
+        self._backlog += len(text)
 
     async def open(self, run_id: str, *, lean: bool = False) -> WorkflowLog:
         return self
@@ -103,7 +116,7 @@ class WorkflowLog(Journal):
 
     def sync(self) -> Awaitable[None] | None:
         """Only a backlog has to be waited for: a single page is saved along with whatever is scheduled now."""
-        return workflow.wait_condition(lambda: not self._unsaved) if len(self._unsaved) > MAX_PAYLOAD else None
+        return workflow.wait_condition(lambda: not self._backlog) if self._backlog > MAX_PAYLOAD else None
 
     async def close(self) -> None:
         pass

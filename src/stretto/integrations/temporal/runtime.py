@@ -68,7 +68,8 @@ class TemporalRuntime(JournalRuntime):
         self._losses: Counter[str] = Counter()
         self._winding_down: asyncio.Task[None] | None = None
 
-    now = staticmethod(workflow.time)
+    def now(self) -> float:
+        return self.loop.time()
 
     def limiter(self, shared: Limiter) -> Limiter:
         return self._limiters.setdefault(shared, _RunLimiter(shared.size))
@@ -93,7 +94,8 @@ class TemporalRuntime(JournalRuntime):
                     self._in_flight -= 1
         except _CutOff:
             # Treat it as a resumed run would: do it again if it is idempotent, and otherwise ask.
-            replay = Replay(self, History([self._begun[key]]), lenient=False)
+            call = Record("call", frame.key, frame.started, path=frame.path)
+            replay = Replay(self, History([call, self._begun[key]]), lenient=False)
             replay.void([key], "retry")
         finally:
             self._begun.pop(key, None)

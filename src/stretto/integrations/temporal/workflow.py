@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -48,11 +49,11 @@ class Run:
             await self._log.load(start["previous"])
         await workflow.wait_condition(lambda: bool(self._orders))
         saving = asyncio.create_task(self._log.keep_saving())
-        try:
-            verdict = await self._attempt(self._orders.pop(0))
-        finally:
-            self._log.closing = True
+        verdict = await self._attempt(self._orders.pop(0))
+        self._log.closing = True
+        with suppress(asyncio.CancelledError):  # the journal comes first, and the cancellation is taken up below
             await asyncio.shield(saving)
+        await saving
         info = self._runtime.info if self._runtime else self._log.info
         if workflow.cancellation_reason() is not None and not (info and info.status == "completed"):
             raise asyncio.CancelledError

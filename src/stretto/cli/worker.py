@@ -1,0 +1,72 @@
+"""`stretto worker`."""
+
+import asyncio
+from typing import Annotated, Any
+
+import typer
+
+from .. import definitions
+from ..core.errors import suggest
+from ..definitions.code import run_file
+from ..integrations.temporal import Temporal, Worker
+from . import options as o
+from .driving import Interruption
+from .errors import UsageError
+from .inputs import pairs
+from .output import count, say
+
+
+def worker(
+    targets: Annotated[
+        list[str],
+        typer.Argument(metavar="FILE[:NAME]...", help="Serve every flow in a file, or the one that is named."),
+    ],
+    address: Annotated[
+        str | None,
+        typer.Option("--temporal", metavar="ADDRESS", help="By default, the one in Temporal's configuration."),
+    ] = None,
+    task_queue: o.TaskQueue = o.DEFAULT_QUEUE,
+    model: o.Model = None,
+    deps: Annotated[
+        str | None, typer.Option(metavar="FILE:NAME", help="A variable in a Python file, to give to steps as deps.")
+    ] = None,
+    concurrency: Annotated[
+        int, typer.Option("--concurrency", "-j", min=1, metavar="N", help="How many effects to do at once.")
+    ] = 100,
+    rate: Annotated[
+        list[str] | None, typer.Option(metavar="PROVIDER=N", help="The most requests a second, from all workers.")
+    ] = None,
+) -> None:
+    """Serve flows to the runs on a Temporal server. Ctrl-C lets the work in hand finish, for up to 30 s."""
+    try:
+        rates = {name: float(limit) for name, limit in pairs(rate or (), "--rate", "PROVIDER").items()}
+    except ValueError:
+        raise UsageError("a --rate is not a number", fix="Write --rate openai=50.") from None
+    flows = [flow for target in targets for flow in definitions.load_all(target)]
+    serving = Worker(
+        Temporal(address, task_queue=task_queue),
+        flows,
+        deps=deps and _variable(deps),
+        model=model,
+        max_concurrent=concurrency,
+        rates=rates,
+    )
+
+    async def serve(interruption: Interruption) -> None:
+        stop = asyncio.Event()
+        async with serving:
+            with interruption.calling(stop.set):
+                say(f'Serving {count(len(flows), "flow")} on the task queue "{task_queue}".')
+                await stop.wait()
+
+    with Interruption() as interruption:
+        asyncio.run(serve(interruption))
+
+
+def _variable(target: str) -> Any:
+    file, name = definitions.split_target(target)
+    if not file or file.suffix.lower() != ".py":
+        raise UsageError(f"--deps {target} names no Python file", fix="Write --deps app.py:deps.")
+    if name not in (names := vars(run_file(file.expanduser().resolve()))):
+        raise UsageError(f'{file} has no variable "{name}"', fix=suggest(name, names))
+    return names[name]

@@ -1,0 +1,108 @@
+"""`stretto worker` in processes of its own, driven by the command line."""
+
+import subprocess
+import time
+from collections import Counter
+
+import pytest
+from cli.conftest import stretto  # noqa: F401
+
+pytestmark = pytest.mark.live
+
+FLOWS = """
+from stretto import RunContext, Sequential
+
+database = "the database"
+
+async def held(name):
+    note(f"{name}:{os.getpid()}")
+    while not os.path.exists("release"):
+        await asyncio.sleep(0.05)
+
+async def think(request):
+    await held(f"think {request.prompt}")
+    return request.prompt
+
+async def pay(text: str) -> str:
+    await held("pay")
+    return "paid"
+
+def save(text: str, context: RunContext) -> str:
+    return f"{text} in {context.deps}"
+
+first = agent("first")
+main = Sequential([first, Parallel([Agent("thinker", model=FunctionModel(think)), pay])], name="main")
+approved = Sequential([first, Approval("Go?"), save], name="approved")
+many = Each(agent("item"), max_concurrent=200)
+"""
+
+
+class Fleet:
+    def __init__(self, project, flags):
+        self.project, self.flags, self.workers = project, flags, {}
+        project.flow(FLOWS)
+
+    def __call__(self, *arguments):
+        return self.project(*arguments, *self.flags)
+
+    def spawn(self, *arguments):
+        return self.project.spawn(*arguments, *self.flags)
+
+    def add_worker(self, *arguments):
+        worker = self.spawn("worker", "f.py", *arguments)
+        assert "Serving" in worker.stderr.readline()
+        self.workers[worker.pid] = worker
+        return worker
+
+
+@pytest.fixture
+def fleet(stretto, address, temporal):  # noqa: F811
+    return Fleet(stretto, ["--temporal", address, "--task-queue", temporal.task_queue])
+
+
+def test_a_killed_workers_calls_go_on_and_its_side_effect_is_asked_about(fleet):
+    doomed = fleet.add_worker()
+    caller = fleet.spawn("run", "f.py", "go", "--run-id", run := f"kill{doomed.pid}")
+    fleet.project.wait_for_calls(3)
+    survivor = fleet.add_worker()
+    assert fleet("show", run, "--json").json["status"] == "running"
+    doomed.kill()
+    fleet.project.write("release", "")
+
+    assert caller.wait() == 3, caller.stderr.read()
+    [question] = fleet("show", run, "--json").json["pending"]
+    assert (question["kind"], question["path"]) == ("outcome_unknown", "main/parallel/pay")
+    resumed = fleet("resume", run, "--answer", f"{question['id']}=paid by hand", "--json").json
+    assert resumed["status"] == "completed"
+    assert "paid by hand" in str(resumed["output"])
+    assert resumed["usage"]["calls"] == 3  # the request that was lost is billed too
+    calls = ["first:go", f"think GO:{doomed.pid}", f"pay:{doomed.pid}", f"think GO:{survivor.pid}"]
+    assert Counter(fleet.project.calls) == Counter(calls)
+
+
+def test_an_approval_outlives_its_sender_and_every_worker(fleet):
+    worker = fleet.add_worker()
+    paused = fleet("run", "f.py:approved", "go", "--run-id", run := f"approve{worker.pid}")
+    assert paused.status == 3
+    worker.terminate()
+    assert worker.wait() == 0
+
+    sender = fleet.project.spawn(*paused.offered("--approve"))
+    history = ["temporal", "workflow", "show", "--workflow-id", run, "--address", fleet.flags[1]]
+    while b"Signaled" not in subprocess.run(history, capture_output=True, check=True).stdout:
+        time.sleep(0.1)
+    sender.kill()
+    fleet.add_worker("--deps", "f.py:database")
+    assert fleet("resume", run).out == "GO in the database\n"
+    assert fleet.project.calls == ["first:go"]
+
+
+@pytest.mark.timeout(600)
+def test_each_over_ten_thousand_items_finishes_on_two_workers(fleet):
+    fleet.add_worker()
+    fleet.add_worker()
+    items = [f"item {number}" for number in range(10_000)]
+    fleet.project.write("items.json", str(items).replace("'", '"'))
+    ran = fleet("run", "f.py:many", "@items.json", "--json-input", "--json", "--quiet").json
+    assert ran["output"] == [item.upper() for item in items]
+    assert ran["usage"]["calls"] == len(fleet.project.calls) == 10_000
