@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given, settings, strategies as st
+from hypothesis import example, given, settings, strategies as st
 
 from stretto.core.secrets import MARKER, find_secrets, redact, redact_data, without_secrets
 
@@ -125,6 +125,7 @@ quick = settings(derandomize=True, max_examples=150, deadline=None)
 
 @quick
 @given(texts)
+@example(f"{TOKEN}password=password: hunter2")
 def test_redaction_is_reversible_idempotent_and_keeps_lines(text):
     redacted = redact(text)
     assert restore(redacted, find_secrets(text)) == text

@@ -26,21 +26,12 @@ def redact(text: str, name: str = "") -> str:
     """
     if name and _is_secret(_kind(name), text):
         return _marker(text)
-    spans = _spans(text)
-    if not spans:
-        return text
-    markers = _markers(text, spans)
-    parts: list[str] = []
-    done = 0
-    for start, end in spans:
-        parts += text[done:start], markers[text[start:end]]
-        done = end
-    return "".join(parts) + text[done:]
+    return _hidden(text)[0]
 
 
 def find_secrets(text: str) -> dict[str, str]:
     """Map each marker that `redact(text)` writes to its secret. Putting them back gives exactly `text`."""
-    return {marker: secret for secret, marker in _markers(text, _spans(text)).items()}
+    return _hidden(text)[1]
 
 
 def redact_data(value: Any, name: str = "") -> Any:
@@ -87,6 +78,22 @@ def _without_home(text: str) -> str:
 # Markers
 
 _ANONYMOUS = "[secret:0000]"
+_PASSES = 4
+
+
+def _hidden(text: str) -> tuple[str, dict[str, str]]:
+    """The redacted text, and each marker's secret. A marker changes how its neighbours read, hence the passes."""
+    secrets: dict[str, str] = {}
+    for _ in range(_PASSES):
+        if not (spans := _spans(text)):
+            break
+        markers, parts, done = _markers(text, spans), list[str](), 0
+        for start, end in spans:
+            parts += text[done:start], markers[text[start:end]]
+            done = end
+        text = "".join(parts) + text[done:]
+        secrets |= {marker: secret for secret, marker in markers.items()}
+    return text, secrets
 
 
 def _marker(secret: str, length: int = 0) -> str:
