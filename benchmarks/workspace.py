@@ -19,6 +19,8 @@ CALLS = [
     ("find", {"glob": "**/*_999.py"}),
     ("grep", {"pattern": "no_such_name"}),
     ("grep", {"pattern": r"\w+(billing|invoice)\w*\(", "ignore_case": True}),
+    ("grep", {"pattern": r"self\.\w+\s*=\s*\d+\.\d{5}"}),
+    ("grep", {"pattern": r"\d{40}"}),
     ("grep", {"pattern": "import"}),
 ]
 

@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from stretto import BadInput, Blocked, Sequential
 from stretto.testing import ScriptedModel, ToolCall
 from stretto.workspace import AGENTS, TOOLS, Workspace, bundled_agent, front_matter
 from stretto.workspace.document import Document
+from stretto.workspace.matching import regex, sieve
 
 read, list_, find, grep, edit, write = (TOOLS[name] for name in ("read", "list", "find", "grep", "edit", "write"))
 SECRET = "Tr0ub4dor-horse-77"
@@ -190,6 +192,33 @@ async def test_a_guess_at_a_secret_is_never_confirmed(repo):
         assert await grep(f"Tr0u|{other}") == await grep(f"zzzz|{other}")
     with pytest.raises(BadInput, match="not in the file"):
         await edit("app.toml", "Tr0u", "Tr0u")
+
+
+PIECES = [
+    *("password", "Tr0u", "host", "secret", "cre", "ab", "7", "t", "o", "=", " ", '"', ":", "-", "]", "{", "{01}", "é"),
+    *("(", ")", "(?i)", "(?:", "|", "*", "+", "?", "{2}", ".", "^", "$", '[^"]', "[]a]", "[[:punct:]]", "[g-z]"),
+    *(r"\w", r"\s", r"\S", r"\d", r"\b", r"\[", r"\]", r"\x5b", r"\133", r"\pL", r"\p{Ll}", r"\Q[s\E", ".*"),
+]
+
+
+@settings(derandomize=True, max_examples=400, deadline=None)
+@given(st.lists(st.sampled_from(PIECES), max_size=5).map("".join), st.booleans())
+def test_passing_files_over_loses_no_line_that_is_shown(pattern, ignore_case):
+    with suppress(BadInput):
+        for line in Document(SETTINGS).lines:
+            assert not regex(pattern, ignore_case)(line) or sieve(pattern, ignore_case)(SETTINGS)
+
+
+async def test_grep_finds_a_line_by_the_marker_in_it(repo):
+    repo.put({"app.toml": SETTINGS})
+    for pattern in (r'password\s*=\s*".+"$', r'"\[secret:\w+\]"', '= "[^T]s'):
+        assert (await grep(pattern)).startswith("app.toml:2:")
+
+
+async def test_a_name_that_ends_in_lock_is_not_taken_for_a_store(repo):
+    repo.put({"scroll-lock/a.js": "needle", "scroll/a.js": "needle", "screen-lock": "needle", "screen": "needle"})
+    assert len((await grep("needle")).splitlines()) == 4
+    assert await list_("scroll-lock") == "a.js"
 
 
 async def test_a_secret_cannot_be_moved_exposed_or_lost(repo):

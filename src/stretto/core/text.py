@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
+from typing import Any
 
 _compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
 
@@ -58,6 +59,23 @@ def clip(text: str, limit: int, hint: str = "") -> str:
 
     room = max(limit - len(note(len(text))), 0)
     return text[: room - room // 2] + note(len(text) - room) + text[len(text) - room // 2 :]
+
+
+@lru_cache(maxsize=128)
+def searcher(pattern: str) -> Callable[[str], Any]:
+    """Finds a regular expression in linear time, so that no pattern can hang the process. Offsets count bytes.
+
+    Raises `ValueError` for one that RE2 does not take, such as one with lookaround or a backreference.
+    """
+    import re2
+
+    options = re2.Options()
+    options.log_errors, options.never_capture = False, True
+    try:
+        search = re2.compile(pattern.encode(), options).search
+    except re2.error as error:
+        raise ValueError(error.args[0].decode(errors="replace")) from None
+    return lambda text: search(text.encode(errors="replace"))
 
 
 def printable(text: str) -> str:

@@ -6,6 +6,7 @@ import codecs
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ..core import BadInput
 from ..core.secrets import MARKER, find_secrets, redact
@@ -38,7 +39,7 @@ class Document:
             character = error.object[error.start]
             raise BadInput(f"the file's encoding cannot hold {character!a}, so write that as an escape") from None
 
-    @property
+    @cached_property
     def shown(self) -> str:
         """The whole text is redacted at once, since a slice might hold a secret without what gives it away."""
         shown = redact(visible(self.text))

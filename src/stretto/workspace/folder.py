@@ -63,8 +63,9 @@ class Folder:
         return name.as_posix()
 
     def is_store(self, name: str) -> bool:
-        """Whether a file is one of those that make up a run store, which always has a lock file beside it."""
-        return (self.root / (re.sub(r"(?i)-(wal|shm|lock)$", "", name) + "-lock")).exists()
+        """Whether a file is one of those that make up a run store, which always has an empty lock file beside it."""
+        lock = self.root / (re.sub(r"(?i)-(wal|shm|lock)$", "", name) + "-lock")
+        return lock.is_file() and not lock.stat().st_size
 
     def _inside(self, real: Path, path: str) -> Path:
         if not real.is_relative_to(self.root):
@@ -146,7 +147,7 @@ class Folder:
                     with os.scandir(self.root / directory) as entries:
                         modes = {entry.name: entry.stat(follow_symlinks=False).st_mode for entry in entries}
                     # Merely closing a store's file would drop this process's locks on it.
-                    stores = {name[:-5] for name in modes if name.endswith("-lock")}
+                    stores = {n[:-5] for n in modes if n.endswith("-lock") and self.is_store(f"{directory or '.'}/{n}")}
                     closed = {*_OURS, *(store + end for store in stores for end in ("", "-wal", "-shm", "-lock"))}
                     usable = {name: mode for name, mode in modes.items() if stat.S_ISREG(mode) or stat.S_ISDIR(mode)}
                     return {name: stat.S_ISREG(mode) for name, mode in usable.items() if name not in closed}

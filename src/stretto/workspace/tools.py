@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Annotated, Any
@@ -17,6 +17,7 @@ from ..core import BadInput, warn
 from ..core.processes import Process
 from ..core.secrets import MARKER
 from ..core.text import clip, visible
+from . import matching
 from .document import Document
 from .folder import Folder, workspace
 from .shell import argv_for, confined, needs_approval
@@ -25,7 +26,6 @@ MAX_CHARS = 30_000
 MAX_LINE = 2_000
 MAX_ENTRIES = 200
 MAX_SECONDS = 1_800
-_WORD = r"(?i)(?![\da-f]+$)(?:[\w =-]|\\[.(])+"
 _MORE = "\n[More was left out. {}]"
 
 
@@ -89,18 +89,15 @@ async def grep(pattern: str, path: str = ".", glob: str = "", ignore_case: bool 
         path: The directory or file to look in.
         glob: Only files with such a name, as in `*.py`.
     """
-    folder, search = workspace(), _searcher(pattern, ignore_case)
+    folder, search, sieve = workspace(), matching.regex(pattern, ignore_case), matching.sieve(pattern, ignore_case)
     names = await _matching(folder, path, glob)
     contents, unread = await folder.contents(names), []
-    # What is found must not depend on a secret, or it would confirm a guess. So redacted text is searched, except
-    # that for words which no marker holds, a file without them is passed over at once.
-    words = all(re.fullmatch(_WORD, word) and word.lower() not in "secret" for word in pattern.split("|"))
 
     def hits() -> Iterator[str]:
         for name, data in zip(names, contents, strict=True):
             if data is None:
                 unread.append(name)
-            elif (document := Document.decode(data)) and search(visible(document.text) if words else document.shown):
+            elif (document := Document.decode(data)) and sieve(visible(document.text)) and search(document.shown):
                 for number, line in enumerate(document.lines, 1):
                     if match := search(line):
                         start = max(len(line.encode()[: match.start()].decode(errors="ignore")) - 150, 0)
@@ -169,33 +166,7 @@ async def _open(folder: Folder, name: str) -> Document:
 async def _matching(folder: Folder, path: str, glob: str) -> list[str]:
     """The files under `path` whose names end in a way that fits the glob."""
     names = await folder.names(folder.name(path))
-    signs = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-
-    def translated(match: re.Match[str]) -> str:
-        if (part := match[0]).startswith("{") and len(part) > 1:
-            return f"(?:{'|'.join(_GLOB.sub(translated, choice) for choice in part[1:-1].split(','))})"
-        if part.startswith("[") and len(part) > 1:  # a set of characters, or a name such as [id].tsx
-            return f"(?:{part.replace('[!', '[^')}|{re.escape(part)})"
-        return signs.get(part) or re.escape(part)
-
-    search = _searcher(f"(?:^|/){_GLOB.sub(translated, glob.removeprefix('./'))}$", True)
-    return [name for name in names if search(name)] if glob else names
-
-
-_GLOB = re.compile(r"\*\*/?|\{[^{}]*\}|\[!?[\w-]+\]|.")
-
-
-def _searcher(pattern: str, ignore_case: bool) -> Callable[[str], Any]:
-    """RE2 takes linear time, so no pattern that a model writes can hang the process."""
-    import re2
-
-    options = re2.Options()
-    options.case_sensitive, options.log_errors = not ignore_case, False
-    try:
-        search = re2.compile(f"(?m){pattern}".encode(), options).search
-    except re2.error as error:
-        raise BadInput(f"the pattern is not valid: {error.args[0].decode(errors='replace')}") from None
-    return lambda text: search(text.encode(errors="replace"))
+    return list(filter(matching.glob(glob), names)) if glob else names
 
 
 def _short(line: str, limit: int) -> str:
