@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -99,6 +100,26 @@ async def test_resume_refuses_if_a_recorded_commit_is_gone(project):
     project.git("update-ref", f"refs/heads/{result.branches['red']}", "main")
     with pytest.raises(NotIntegrated, match=r"recorded commit \w+ is gone"):
         await worktree.resume(result.run_id)
+
+
+async def test_a_lost_commit_is_noticed_before_any_model_call_and_the_fix_restores_it(project):
+    worktree = failing_once()
+    result = await failure(worktree, "down")
+    project.git("-C", str(folder(result.branches["red"])), "reset", "--hard", "main")
+    with pytest.raises(NotIntegrated, match="is gone") as caught:
+        await worktree.resume(result.run_id)
+    assert caught.value.result.usage.calls == result.usage.calls
+    subprocess.run(re.search(r"\((.*)\)", caught.value.fix)[1], shell=True, check=True)
+    assert project.git("show", f"{(await worktree.resume(result.run_id)).branch}:colour.txt") == "red"
+
+
+async def test_a_worktree_is_kept_if_it_has_work_that_git_ignores(project):
+    project.put({".git/info/exclude": "docs/\n__pycache__/\nlocal.cfg\n"})
+    writers = [writer("author", {"docs/guide.md": "Guide."}), writer("coder", {"__pycache__/a": "", "a.py": ""})]
+    result = await Worktree(writers, setup=Command(["touch", "local.cfg"])).run("Write it.")
+    assert (folder(result.branches["author"]) / "docs/guide.md").read_text() == "Guide."
+    assert sum(warning.endswith("in no commit: docs/") for warning in result.warnings) == 1
+    assert not folder(result.branches["coder"]).exists()
 
 
 async def test_a_failed_check_keeps_the_branch_and_takes_the_users_mending(project):

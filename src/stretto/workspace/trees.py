@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,8 @@ from .folder import Folder
 from .git import Git, located, repeatable
 
 _CONFLICT = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
+_REMADE = re.compile(r"(?:^|/)(?:\.[^/]+/|__pycache__/|node_modules/|target/|[^/]+\.egg-info/|[^/]+\.pyc$|\.coverage$)")
+"""What tools leave behind, and can make again."""
 
 
 class NotIntegrated(StrettoError):
@@ -43,10 +46,17 @@ class Tree:
     commit: str
     made_by_setup: list[str] = field(default_factory=list)
     """Untracked files that are never committed."""
+    left_by_setup: list[str] = field(default_factory=list)
+    """Those, and ignored ones."""
+
+    @property
+    def mark(self) -> Path:
+        """A file that is there while the worktree is whole, and holds the latest commit saved in it."""
+        return Path(f"{self.directory}.ready")
 
     async def require_commit(self) -> None:
         if not await Git(self.root).succeeds("merge-base", "--is-ancestor", self.commit, f"refs/heads/{self.branch}"):
-            fix = f"Restore it (git branch -f {self.branch} {self.commit[:12]}), or start a new run."
+            fix = f"Restore it (git -C {shlex.quote(self.directory)} merge {self.commit[:12]}), or start a new run."
             raise NotIntegrated(f"the recorded commit {self.commit[:12]} is gone from {self.branch}", fix=fix)
 
     async def git(self) -> Git:
@@ -82,21 +92,30 @@ async def pin(repo: str, base: str, allow_dirty: bool) -> Base:
 
 @repeatable
 async def plant(trees: list[Tree]) -> None:
+    """Make each worktree or, if it is there already, see that it still has what was saved in it."""
     for tree in trees:  # in turn, since git does not add worktrees safely side by side
+        if tree.mark.exists():
+            await replace(tree, commit=tree.mark.read_text() or tree.commit).git()
+            continue
         git = Git(tree.root)
         if not await git.succeeds("show-ref", "--verify", f"refs/heads/{tree.branch}"):
             await git("branch", "--no-track", tree.branch, tree.commit)
-        # The mark is made last, so a worktree without it was cut off before anyone could work in it.
-        if not (ready := Path(f"{tree.directory}.ready")).exists():
-            shutil.rmtree(tree.directory, ignore_errors=True)
-            await git("worktree", "add", "--force", "--force", tree.directory, tree.branch)
-            ready.touch()
+        shutil.rmtree(tree.directory, ignore_errors=True)  # it was cut off before anyone could work in it
+        await git("worktree", "add", "--force", "--force", tree.directory, tree.branch)
+        tree.mark.touch()
 
 
 @repeatable
 async def note_setup(tree: Tree) -> Tree:
     made = await (await tree.git()).names("ls-files", "--others", "--exclude-standard", "--directory")
-    return replace(tree, made_by_setup=made)
+    return replace(tree, made_by_setup=made, left_by_setup=await _uncommitted(tree))
+
+
+async def _uncommitted(tree: Tree) -> list[str]:
+    options = "--porcelain", "--no-renames", "--untracked-files=normal", "--ignored=matching"
+    entries = await Git(tree.directory).names("status", *options)
+    names = (entry[3:] for entry in entries if not (entry[0] == "!" and _REMADE.search(entry[3:])))
+    return [name for name in names if name not in tree.left_by_setup]
 
 
 @repeatable
@@ -109,7 +128,8 @@ async def _saved(tree: Tree, git: Git, message: str) -> Tree:
     await git("add", "--all", *tree.work)
     if await _merging(git) or not await git.succeeds("diff-index", "--cached", "--quiet", "HEAD"):
         await git("commit", "--message", message)
-    return replace(tree, commit=await git.commit("HEAD"))
+    tree.mark.write_text(commit := await git.commit("HEAD"))
+    return replace(tree, commit=commit)
 
 
 async def _merging(git: Git) -> bool:
@@ -163,16 +183,19 @@ async def _swept(tree: Tree, git: Git) -> None:
 
 
 @repeatable
-async def clear(trees: list[Tree]) -> None:
-    """Remove the worktrees, and keep their branches."""
-    for tree in trees:
+async def clear(main: Tree, own: list[Tree]) -> dict[str, list[str]]:
+    """Remove the worktrees, and keep their branches. A writer's stays if it has files that are in no commit."""
+    for tree in (main, *own):
         await tree.require_commit()
-    for tree in trees:
-        if Path(tree.directory).exists():
+    whole = [tree for tree in own if tree.mark.exists() and Path(tree.directory).exists()]
+    kept = {tree.directory: files for tree in whole if (files := await _uncommitted(tree))}
+    for tree in (main, *own):
+        if tree.directory not in kept:
+            tree.mark.unlink(missing_ok=True)
             await Git(tree.root).attempt("worktree", "remove", "--force", tree.directory)
-        Path(f"{tree.directory}.ready").unlink(missing_ok=True)
     with suppress(OSError):
-        Path(trees[0].directory).parent.rmdir()
+        Path(main.directory).parent.rmdir()
+    return kept
 
 
 def some(names: list[str]) -> str:

@@ -18,6 +18,7 @@ from ..core import (
     FlowLike,
     LimitExceeded,
     Result,
+    StrettoError,
     as_flow,
     as_text,
     blame,
@@ -47,6 +48,9 @@ RESOLVE = (
 )
 CHECK = "Judge whether the files in your workspace do all that the task asks."
 REVIEW = "Judge whether these changes, taken together, do the task. Any tools you have show the files after them."
+
+Jobs = dict[str, tuple[AnyFlow, Any]]
+"""Each writer's name, flow and task."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -128,34 +132,41 @@ class Worktree(Flow[Any, str, WorktreeResult]):
         branches = {name: tree.branch for name, tree in zip(jobs, own, strict=True)}
         result = WorktreeResult(main.branch, branch=main.branch, base=base.commit, branches=branches)
         draft(result)
-        await trees.plant([main, *own])
+        planted = await trees.plant.attempt([main, *own])
+        try:
+            _ = planted.output
+            own, result.outputs = await self._write(jobs, own, base.prefix)
+            configure(cwd=str(Path(main.directory, base.prefix)))
+            main = await _set_up(main, self.setup)
+            for name, tree in zip(jobs, own, strict=True):
+                if tree.commit == base.commit:
+                    warn(f"{name} changed nothing")
+                else:
+                    main = await self._merge(main, tree, name, input, result.outputs)
+            main = await self._accept(main, base.commit, input)
+        except StrettoError:
+            blame(planted)  # so that a resumed run looks at the branches before it calls a model
+            raise
+        for directory, files in (await trees.clear(main, own)).items():
+            warn(f"{directory} was kept, because these are ignored or in no commit: {some(files)}")
+        result.commit, result.verified = main.commit, True if self.check or self.reviewer else None
+        return result
+
+    async def _write(self, jobs: Jobs, own: list[Tree], prefix: str) -> tuple[list[Tree], dict[str, Any]]:
+        """The writers' trees as they left them, and their outputs."""
         calls = [
-            Call(_Writing(writer, tree, base.prefix, self.setup), task, name)
+            Call(_Writing(writer, tree, prefix, self.setup), task, name)
             for (name, (writer, task)), tree in zip(jobs.items(), own, strict=True)
         ]
         written = await gather(calls, max_concurrent=self.max_concurrent, fail_fast=False)
         if failed := [error for each in written if (error := each.error)]:
-            names = some([each.name for each in written if each.error])
-            fix = f"All work so far is on the branches stretto/{run}/*. Resume to let them go on."
-            raise NotIntegrated(
-                f"nothing was merged, because {names} failed: {failed[0].message}", fix=fix, causes=failed
-            )
-        own = [each.output[0] for each in written]
-        result.outputs = {name: each.output[1] for name, each in zip(jobs, written, strict=True)}
-        configure(cwd=str(Path(main.directory, base.prefix)))
-        main = await _set_up(main, self.setup)
-        for name, tree in zip(jobs, own, strict=True):
-            if tree.commit == base.commit:
-                warn(f"{name} changed nothing")
-            else:
-                main = await self._merge(main, tree, name, input, result.outputs)
-        main = await self._accept(main, base.commit, input)
-        await trees.clear([main, *own])
-        result.commit, result.verified = main.commit, True if self.check or self.reviewer else None
-        return result
+            problem = f"{some([each.name for each in written if each.error])} failed: {failed[0].message}"
+            fix = f"All work so far is on the branches {own[0].branch.rpartition('/')[0]}/*. Resume to let them go on."
+            raise NotIntegrated(f"nothing was merged, because {problem}", fix=fix, causes=failed)
+        outputs = {name: each.output[1] for name, each in zip(jobs, written, strict=True)}
+        return [each.output[0] for each in written], outputs
 
-    def _jobs(self, input: Any) -> dict[str, tuple[AnyFlow, Any]]:
-        """Each writer's name, flow and task."""
+    def _jobs(self, input: Any) -> Jobs:
         if isinstance(self.writers, Mapping):
             writers = members(self.writers)
             if isinstance(input, list | tuple) and len(input) != len(writers):
