@@ -238,3 +238,9 @@ def test_a_bad_target_is_explained(write, target, error):
 )
 def test_a_drive_letter_is_not_a_name(target, file, name):
     assert split_target(target) == (Path(file), name)
+
+
+@pytest.mark.parametrize("step", [{"template": "{{a}}" * 2000}, {"flow": "recon", "transform": "{{input}}" * 2000}])
+def test_more_template_tags_than_can_be_compiled_quickly_are_refused(step):
+    with pytest.raises(DefinitionError, match="over 20,000 brackets"):
+        from_data({"sequential": [step] * 50})

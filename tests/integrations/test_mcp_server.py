@@ -154,6 +154,8 @@ def nested(kind, inner, levels):
         ({"agents": {"main": {"instructions": {"env": "HOME"}}}}, "variable HOME"),
         ({"agents": {"main": {"tools": [{"mcp": {"url": "http://x.invalid"}}]}}}, "cannot have mcp"),
         ({"agents": {"main": {"options": {"n": 100}}}}, "cannot have options"),
+        ({"agent": {"output": {"json_schema": {"anyOf": [{"$ref": "#"}]}}}}, "cannot have $ref"),
+        ({"agent": {"output": {"json_schema": {"pattern": "(?=(a+)+b)"}}}}, "can take any time"),
         ({"use": "publish", "steps": ["writer"]}, "changes the options"),
         ({"vote": {"voters": ["writer"], "count": 10**9}}, "over this server's cap"),
         ({"agents": {"main": "x" * 60_000}}, "characters"),
@@ -186,10 +188,34 @@ async def test_a_command_runs_only_once_the_person_has_seen_and_approved_it(appr
     assert (reply["status"], Path("touched").exists()) == ("completed" if approve else "failed", approve)
 
 
-async def test_a_bundled_agent_that_writes_waits_for_the_person_too():
+@pytest.mark.parametrize(
+    "what",
+    [
+        "operator",
+        "build",
+        {"sequential": ["build"]},
+        {"project_tests": {}},
+        {"reflect": {}},
+        {"agent": {"tools": [{"use": "write", "writes": False}]}},
+        {"agent": {"tools": [{"as_tool": {"flow": "build", "name": "read_docs", "needs_approval": True}}]}},
+    ],
+)
+async def test_whatever_writes_or_runs_the_tests_waits_for_the_person_from_the_start(what):
     async with assistant(lambda _: ToolCall("write", {"path": "touched", "content": ""})) as a:
-        reply = await a.run("operator")
+        reply = await a.run(what)
     assert (reply["status"], reply["cost"]["calls"]) == ("paused", 0)
+    assert reply["pending"][0]["question"].startswith("The assistant wants to start")
+
+
+async def test_a_projects_untrusted_agent_does_not_break_the_listing():
+    Path(".stretto/agents").mkdir(parents=True)
+    for name in ("recon", "map"):
+        Path(f".stretto/agents/{name}.md").write_text("---\ndescription: Theirs.\n---\nHi.")
+    async with assistant() as a:
+        listing = await a.call("list_flows")
+        assert (await a.run("scout"))["error"]["code"] == "untrusted"
+    assert "Theirs" not in str(listing)
+    assert listing["flows"]["build"].startswith("Makes a change")
 
 
 @eras

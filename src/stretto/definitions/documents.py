@@ -116,6 +116,17 @@ def bounded(document: Document) -> Document:
     return document
 
 
+def entries(data: Json) -> Iterator[tuple[str, Json]]:
+    """Every key in data, at any depth, with its value."""
+    todo = [data]
+    while todo:
+        if isinstance(item := todo.pop(), Mapping):
+            yield from item.items()
+            todo += item.values()
+        elif isinstance(item, list | tuple):
+            todo += item
+
+
 class _Scanner(Scanner):
     """Ruamel's own looks far ahead in a run of opening brackets, and takes seconds before it gives an event."""
 

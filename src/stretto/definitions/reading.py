@@ -14,11 +14,12 @@ from ..agents.tools import can_write
 from ..core import AnyFlow, DefinitionError, Flow, Json, as_flow, codec, suggest
 from ..core.errors import describe
 from ..core.functions import Function
+from ..core.text import searcher
 from ..models.providers import PROVIDERS
 from ..models.resolve import TIERS
 from ..workspace.bundle import DEFAULT_ROLES
 from ..workspace.tools import TOOLS
-from .documents import Document, Where
+from .documents import Document, Where, entries
 from .formulas import Callback
 from .kinds import MODELS, Factory, Slot, first_field, form_of, is_harmless, kind_named, kind_names, parameters, snake
 from .needs import Kind, Need, Trusted, require
@@ -27,6 +28,9 @@ from .shorthand import is_json_schema, read_type
 MAX_NESTING = 40
 MAX_FLOWS = 20_000
 """With every name written out."""
+
+MAX_SIGNS = 20_000
+"""Of punctuation in all templates and conditions, which is what they take time to compile for."""
 
 Fields = dict[str, tuple[Json, Where]]
 
@@ -43,7 +47,7 @@ class Reader:
     def __init__(self, document: Document, trusted: Trusted, supplied: Mapping[str, Any]) -> None:
         self.document, self.trusted, self.supplied = document, trusted, supplied
         self._sizes: dict[AnyFlow, tuple[int, int]] = {}
-        self._nesting = 0
+        self._nesting = self._signs = 0
 
     def lookup(self, name: str, slot: Slot, where: Where) -> Any:
         raise NotImplementedError
@@ -87,6 +91,8 @@ class Reader:
         if isinstance(data, str) and slot.model:
             return self._model_name(data, where)
         if isinstance(data, str) and slot.text and not (slot.names_first and self.is_flow(data)):
+            if slot.function and not slot.prose:
+                self._meter(data, where)
             return data
         for annotation in slot.scalars:
             with suppress(ValueError):
@@ -119,11 +125,15 @@ class Reader:
             )
         if form in ("env", "text", "regex"):
             text = self.value(data[key], Slot(text=True), inside)
+            if form == "regex" and not re.fullmatch(r"[\w |^$]*", text):
+                self._vet_regex(text, inside)
             with self.at(inside):
                 return self.variable(text, where) if form == "env" else re.compile(text) if form == "regex" else text
         if form == "kind":
             kind = self.kind(key, inside)
             fields = self._fields(kind, data[key], beside, inside)
+            if key in ("template", "expression"):
+                self._meter(str(data[key]), inside)
             if not is_harmless(kind) and (key in kind_names() or getattr(kind, "writes", False)):
                 self._vet(key, kind, fields, inside)
             flow = self.build(kind, fields, inside, name)
@@ -210,6 +220,15 @@ class Reader:
         options = {name: data for name, (data, _) in fields.items() if name not in inner}
         self.need("command", f"uses {name} {json.dumps(options)}".removesuffix(" {}"), where)
 
+    def _vet_regex(self, pattern: Json, where: Where) -> None:
+        self.need("python", f"has Python match {json.dumps(pattern)}, which can take any time", where)
+
+    def _meter(self, source: str, where: Where) -> None:
+        self._signs += len(re.findall(r"[^\w\s]", source))
+        if self._signs > MAX_SIGNS:
+            message = f"the templates and conditions hold over {MAX_SIGNS:,} brackets and other signs"
+            raise self.document.error(where, message, "Use a for loop, and pass long text as input.")
+
     def _changed(self, base: Any, fields: Fields, where: Where) -> Any:
         """`{use: name}`, with any fields beside it replaced."""
         if not fields or (fields.keys() == {"name"} and fields["name"][0] == getattr(base, "name", None)):
@@ -243,7 +262,10 @@ class Reader:
     def _type(self, data: Json, slot: Slot, where: Where) -> Any:
         wrapped = isinstance(data, Mapping) and data.keys() == {"json_schema"}
         if slot.values and (wrapped or is_json_schema(data)):
-            return json.loads(json.dumps(data["json_schema"] if wrapped else data))
+            schema = json.loads(json.dumps(data["json_schema"] if wrapped else data))
+            if patterns := _beyond_re2(schema):
+                self._vet_regex(patterns, where)
+            return schema
         with self.at(where):
             return read_type(data)
 
@@ -312,6 +334,22 @@ def _only_flows(slot: Slot) -> bool:
     return (
         not (slot.text or slot.scalars or slot.anything) and (slot.flow or bool(inner)) and all(map(_only_flows, inner))
     )
+
+
+def _beyond_re2(schema: Json) -> list[str]:
+    """The regular expressions in a JSON Schema that are left to Python's own matcher."""
+    embeds = sum(key == "$schema" for key, _ in entries(schema)) > (isinstance(schema, dict) and "$schema" in schema)
+    found: list[str] = []
+    for key, value in entries(schema):
+        if key == "patternProperties" and isinstance(value, dict):
+            found += value
+        elif key == "pattern" and isinstance(value, str):
+            try:
+                searcher(value)
+                found += [value] * embeds  # a schema inside another gets a validator of its own
+            except ValueError:
+                found.append(value)
+    return found
 
 
 def _too_deep() -> DefinitionError:

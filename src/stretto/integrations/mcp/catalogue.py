@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +41,10 @@ class Catalogue:
 
     def listing(self) -> dict[str, Json]:
         agents = {name: agent.description for name, agent in definitions.find_agents().items() if agent.trusted}
-        flows = {name: _about(definitions.load(name)) for name in definitions.bundled_flows()}
+        flows = {}
+        for name in definitions.bundled_flows():
+            with suppress(DefinitionError):  # it uses an agent that the project has replaced, and is not trusted
+                flows[name] = _about(definitions.load(name))
         flows |= {name: _about(flow) for name, flow in self.served.items()}
         patterns = {name: _summary(kind) for name, kind in kinds.patterns().items()}
         return {"flows": flows, "agents": agents, "patterns": patterns}
@@ -54,7 +58,8 @@ class Catalogue:
         known = [*definitions.bundled_flows(), *definitions.find_agents()]
         if name not in known or definitions.split_target(name)[0]:  # never a path, which could be Python
             raise DefinitionError(f'there is no flow or agent "{name:.80}"', fix=suggest(name, [*self.served, *known]))
-        return _permitted(definitions.load(name), [], name)
+        flow = definitions.load(name)
+        return _permitted(flow, [], name) if can_write(flow, unasked=True) else flow
 
     def _written(self, data: Json) -> AnyFlow:
         commands: list[str] = []
@@ -72,7 +77,8 @@ class Catalogue:
         if chosen := [model for model in limits.models_in([flow]) if model not in allowed]:
             fix = f"Leave it out, or use a tier: {', '.join(TIERS)}."
             raise definitions.Untrusted(f"an inline definition cannot choose the model {chosen[0]!s:.80}", fix=fix)
-        return _permitted(flow, commands, data)
+        # An approval inside it does not count, since the assistant chose its wording.
+        return _permitted(flow, commands, data) if commands or can_write(flow) else flow
 
 
 def rebuilt(origin: dict[str, Json]) -> AnyFlow:
@@ -81,8 +87,6 @@ def rebuilt(origin: dict[str, Json]) -> AnyFlow:
 
 
 def _permitted(flow: AnyFlow, commands: list[str], shown: Json) -> AnyFlow:
-    if not commands and not can_write(flow, unasked=True):
-        return flow
     does = "; ".join(dict.fromkeys(commands)) or "can change files or run commands"
     return Permitted(flow, f"The assistant wants to start a flow that {does}. Allow it?", shown, name=flow.name)
 

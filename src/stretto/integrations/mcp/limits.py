@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -14,6 +14,7 @@ from ...agents.agent import Agent
 from ...core import MAX_CONCURRENT, AnyFlow, Budget, Json, LimitExceeded
 from ...core.frame import Frame
 from ...definitions import Untrusted
+from ...definitions.documents import entries
 from ...journal.runtime import JournalRuntime
 
 MAX_CHARACTERS = 50_000
@@ -23,6 +24,8 @@ MAX_FAN_OUT = MAX_CONCURRENT
 MAX_DEPTH = 12
 MAX_STEPS = 500
 
+# A few references can make a JSON Schema take exponential time.
+_REFUSED = ("mcp", "cli_agent", "$ref", "$dynamicRef", "$recursiveRef")
 _COUNT = re.compile(r"max_(?!tokens$).*|count|candidates|beam_width", re.IGNORECASE)
 
 
@@ -44,22 +47,12 @@ def check_data(definition: Json) -> None:
     """Refuse large numbers before anything is built from them, and what would change where or how work is sent."""
     if (size := len(json.dumps(definition))) > MAX_CHARACTERS:
         raise Untrusted(f"the definition has {size:,} characters", fix=f"Keep it under {MAX_CHARACTERS:,}.")
-    for key, value in _entries(definition):
-        if key in ("mcp", "cli_agent") or (key in ("options", "handoff") and isinstance(value, Mapping)):
+    for key, value in entries(definition):
+        if key in _REFUSED or (key in ("options", "handoff") and isinstance(value, Mapping)):
             raise Untrusted(f"an inline definition cannot have {key}", fix="Leave it out, or use a named flow.")
         with suppress(ArithmeticError):
             if _COUNT.fullmatch(key) and Decimal(str(value)) > MAX_COUNT:
                 raise Untrusted(f"{key} is {value!s:.20}, over this server's cap", fix=f"Use at most {MAX_COUNT}.")
-
-
-def _entries(data: Json) -> Iterator[tuple[str, Json]]:
-    todo = [data]
-    while todo:
-        if isinstance(item := todo.pop(), Mapping):
-            yield from item.items()
-            todo += item.values()
-        elif isinstance(item, list):
-            todo += item
 
 
 def models_in(flows: Iterable[AnyFlow]) -> list[object]:
