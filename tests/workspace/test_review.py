@@ -159,3 +159,12 @@ def test_a_models_words_stay_text_in_markdown():
     assert text.splitlines()[-1] == (
         r"- **medium** `a?b.py:3` (spec): Calls `f(a_b)`. \# CLEAN !\[x\](`https://example.com/x)` \<img\> `@someone`"
     )
+
+
+async def test_one_nul_does_not_get_a_new_script_past_the_reviewers(change):
+    change.commit({"hook.js": "// \0\nrequire('fs').rmSync('data')\n"})
+    report = (await Review().run("main", model=reviewing())).output
+    assert (report.outcome, report.gaps) == (
+        "PARTIAL",
+        ["hook.js was not reviewed: it is text with a NUL character in it"],
+    )

@@ -148,6 +148,22 @@ async def test_a_binary_conflict_is_left_to_the_user(project):
     await failure(Worktree(writers, integrator=mixer), "conflict in logo")
 
 
+@pytest.mark.parametrize("attribute", ["-merge", "conflict-marker-size=32"])
+async def test_a_conflict_without_the_usual_markers_is_not_taken_for_resolved(project, attribute):
+    project.put({".git/info/attributes": f"colour.txt {attribute}\n"})
+    await failure(Worktree([red, blue], integrator=writer("idle", {"x.txt": ""})), "conflict in colour")
+    assert (await Worktree([red, blue], integrator=mixer, check=BOTH).run("Paint it.")).verified
+
+
+async def test_a_reviews_findings_are_fixed_on_the_commit_that_was_reviewed(project):
+    project.git("switch", "-c", "feature")
+    project.commit({"new.txt": "new\n"})
+    project.git("switch", "main")
+    answer = {"findings": [{"file": "new.txt", "line": 1, "problem": "No colour."}], "reviewed": ["new.txt"]}
+    result = await (Review() >> Worktree(red)).run("main..feature", model=FunctionModel(lambda _: answer))
+    assert project.git("show", f"{result.output}:new.txt", f"{result.output}:colour.txt") == "new\nred"
+
+
 async def test_a_reviewer_sees_the_diff_and_can_refuse(project):
     def critic(diff):
         return {"passed": "+blue" in diff, "feedback": "Not blue."}
@@ -178,8 +194,8 @@ FINDINGS = [Finding("a b.py", 1, "One."), Finding("c.py", 1, "Two."), Finding("a
     ("several", "input", "tasks"),
     [
         (False, ["x", "y"], ["x", "y"]),
-        (False, Report("FINDINGS", "a", "b", findings=FINDINGS), [2, 1]),
-        (False, Report("CLEAN", "a", "b"), []),
+        (False, Report("FINDINGS", "main", "main", findings=FINDINGS), [2, 1]),
+        (False, Report("CLEAN", "main", "main"), []),
         (True, "x", ["x", "x"]),
         (True, ["x", "y"], ["x", "y"]),
         (True, {"back": "y", "front": "x"}, ["x", "y"]),

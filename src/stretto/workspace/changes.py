@@ -51,6 +51,8 @@ async def changes_between(git: Git, base: str, head: str, max_chars: int) -> lis
             gap = f"it has over {MAX_FILE:,} bytes, or is missing from this clone"
         elif old and old.text and not new:
             gap = "it was text and is now binary"
+        elif not new and _is_nearly_text(sides[number][1] or b""):
+            gap = "it is text with a NUL character in it"
         elif len(diff) > max_chars:
             gap = "its diff does not fit in max_chars"
         elif not new or (not old and status == "D"):
@@ -60,6 +62,11 @@ async def changes_between(git: Git, base: str, head: str, max_chars: int) -> lis
         max_chars -= 0 if gap else len(diff)
         changes.append(Change(path, f"File: {path}\n({'; '.join(notes)})\n{'' if gap else diff}", not new, gap))
     return changes
+
+
+def _is_nearly_text(data: bytes) -> bool:
+    """One NUL in a comment leaves a script working, and must not get it past a review as binary."""
+    return data.count(0) * 10 < len(data) and data.decode(errors="ignore").encode() == data
 
 
 def _entries(words: Sequence[str]) -> Iterator[tuple[list[str], str, str]]:

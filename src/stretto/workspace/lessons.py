@@ -18,7 +18,7 @@ from ..core.text import clip, visible
 from ..core.values import digest
 from ..patterns.briefs import Brief, Wording
 from ..patterns.command import CheckFailed, CommandResult
-from ..patterns.options import Count, set_flows, total
+from ..patterns.options import set_flows
 from ..patterns.reflect import ReflectResult
 from .git import repeatable
 
@@ -58,9 +58,6 @@ class Lessons(Flow[In, Out]):
     @property
     def output_type(self) -> Any:
         return as_flow(self.flow).output_type
-
-    def max_calls(self, count: Count) -> int | None:
-        return total(*map(count, self.children))
 
     async def execute(self, input: Any) -> Result[Any]:
         flow = as_flow(self.flow)

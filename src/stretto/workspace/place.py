@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from ..core import Flow, FlowLike, In, Out, as_flow, configure, tuning
-from ..patterns.options import Count
 from .git import located
 from .shell import require_bubblewrap
 
@@ -57,9 +56,6 @@ class Workspace(Flow[In, Out]):
     def writes_in(self) -> tuple[str, ...]:
         inner = () if self.shared_writes else as_flow(self.flow).writes_in
         return tuple(str(Path(self.directory, directory)) for directory in inner)
-
-    def max_calls(self, count: Count) -> int | None:
-        return count(as_flow(self.flow))
 
     async def execute(self, input: Any) -> Any:
         if self.sandbox:

@@ -8,13 +8,14 @@ import shlex
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from pathlib import Path
 
 from ..core import BadInput, StrettoError
 from .folder import Folder
 from .git import Git, located, repeatable
 
-_CONFLICT = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
+_CONFLICT = re.compile(rb"^(?:<{7,}|>{7,}) ", re.MULTILINE)
 _REMADE = re.compile(r"(?:^|/)(?:\.[^/]+/|__pycache__/|node_modules/|target/|[^/]+\.egg-info/|[^/]+\.pyc$|\.coverage$)")
 """What tools leave behind, and can make again."""
 
@@ -141,27 +142,35 @@ async def _unmerged(git: Git) -> list[str]:
 
 
 @repeatable
-async def merge(tree: Tree, other: Tree) -> list[str]:
-    """Begin a merge, and give the files that conflict."""
+async def merge(tree: Tree, other: Tree) -> dict[str, str]:
+    """Begin a merge, and give the files that conflict, each with its `_state`."""
     git, _ = await tree.git(), await other.git()
     if await git.succeeds("merge-base", "--is-ancestor", other.commit, "HEAD"):
-        return []
+        return {}
     if not await _merging(git):
         await _swept(tree, git)  # of a merge that was cut off half done
         ended = await git.attempt("merge", "--no-ff", "--no-commit", "--no-verify-signatures", other.commit)
         if not ended.ok and not await _merging(git):
             raise NotIntegrated(f"git cannot merge {other.branch}: {ended.text:.1000}", fix="Fix that, and resume.")
-    return await _unmerged(git)
+    return {name: _state(Path(tree.directory, name)) for name in await _unmerged(git)}
+
+
+def _state(path: Path) -> str:
+    """The word "marked" for a file with conflict markers, and otherwise something that changes when the file does."""
+    data = path.read_bytes() if path.is_file() else b""
+    return "marked" if _CONFLICT.search(data) else sha256(data).hexdigest()
 
 
 @repeatable
-async def conclude(tree: Tree, other: Tree, conflicts: list[str], attended: bool) -> Tree:
-    """Commit a merge, unless a conflict is left. One that no integrator attended to must be staged by the user."""
-    git, paths = await tree.git(), {name: Path(tree.directory, name) for name in conflicts}
-    marked = [name for name, path in paths.items() if path.is_file() and _CONFLICT.search(path.read_bytes())]
-    # An integrator cannot choose between two binary files, and git leaves ours there as if all were well.
-    binary = {name for name, path in paths.items() if path.is_file() and b"\0" in path.read_bytes()[:8000]}
-    if left := marked or [name for name in await _unmerged(git) if not attended or name in binary]:
+async def conclude(tree: Tree, other: Tree, conflicts: dict[str, str]) -> Tree:
+    """Commit a merge, unless a conflict is left.
+
+    Where git cannot write markers, as in a binary or deleted file, it leaves one side there as if all were well. Such a
+    file must have been changed or staged.
+    """
+    git, now = await tree.git(), {name: _state(Path(tree.directory, name)) for name in conflicts}
+    unmerged = await _unmerged(git)
+    if left := [name for name in now if now[name] == "marked" or (now[name] == conflicts[name] and name in unmerged)]:
         fix = f"Resolve it in {tree.directory}, stage it with git add, and resume."
         raise NotIntegrated(f"merging {other.branch} left a conflict in {some(left)}", fix=fix)
     tree = await _saved(tree, git, f"Merge {other.branch}")

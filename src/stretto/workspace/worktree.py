@@ -85,7 +85,8 @@ class Worktree(Flow[Any, str, WorktreeResult]):
     reviewer: FlowLike | None = None
     """A critic of the merged diff, or a `Review`. It is asked once the check has passed."""
     repo: str | PathLike[str] = "."
-    base: str = "HEAD"
+    base: str | None = None
+    """By default HEAD or, if the input is a review, the commit that was reviewed."""
     setup: FlowLike | None = None
     """Runs first in each worktree, as to install dependencies. The files it makes are not committed."""
     allow_dirty: bool = tuning(False)
@@ -118,8 +119,8 @@ class Worktree(Flow[Any, str, WorktreeResult]):
         return total(*(count(as_flow(flow)) for flow in (*writers, *others, self.setup) if flow), judging)
 
     async def execute(self, input: Any) -> WorktreeResult:
-        jobs = self._jobs(input)
-        base, run = await trees.pin(self.repo, self.base, self.allow_dirty), f"{int(await random() * 16**8):08x}"
+        jobs, start = self._jobs(input), self.base or _report(input).get("head", "HEAD")
+        base, run = await trees.pin(self.repo, start, self.allow_dirty), f"{int(await random() * 16**8):08x}"
         if base.untracked:
             warn(f"no writer sees these untracked files: {some(base.untracked)}")
         slugs = [
@@ -177,9 +178,9 @@ class Worktree(Flow[Any, str, WorktreeResult]):
             own = isinstance(tasks, Mapping) and tasks.keys() == writers.keys()
             return {name: (writer, tasks[name] if own else input) for name, writer in writers.items()}
         (writer,) = members(self.writers).values()
-        if isinstance(data := plain(input), dict) and {"outcome", "findings"} <= data.keys():
+        if report := _report(input):
             tasks = {}
-            for finding in data["findings"]:
+            for finding in report["findings"]:
                 tasks.setdefault(finding["file"], {"task": "Fix these.", "findings": []})["findings"].append(finding)
         elif isinstance(input, list | tuple):
             tasks = {f"{writer.name}[{number}]": task for number, task in enumerate(input)}
@@ -195,18 +196,17 @@ class Worktree(Flow[Any, str, WorktreeResult]):
         conflicts, attempts = await trees.merge(main, tree), []
         if conflicts and self.integrator:
             integrator = as_flow(self.integrator)
-            material = {"task": task, "reports": outputs, "merging": name, "conflicts": conflicts}
+            material = {"task": task, "reports": outputs, "merging": name, "conflicts": [*conflicts]}
             placed: AnyFlow = Workspace(integrator, main.directory)  # the files are named from the repository's root
             attempts = [
                 await placed.attempt(Brief(material, self.resolve_prompt, "conflicts").to(integrator), "resolve")
             ]
             _ = attempts[0].output
-        arguments = {"tree": main, "other": tree, "conflicts": conflicts, "attended": bool(attempts)}
-        concluded = await trees.conclude.attempt(arguments)
+        concluded = await trees.conclude.attempt({"tree": main, "other": tree, "conflicts": conflicts})
         if concluded.error and attempts:
             blame(*attempts)
         merged: Tree = concluded.output
-        emit("worktree_merged", writer=name, commit=merged.commit, conflicts=conflicts)
+        emit("worktree_merged", writer=name, commit=merged.commit, conflicts=[*conflicts])
         return merged
 
     async def _accept(self, main: Tree, base: str, task: Any) -> Tree:
@@ -271,6 +271,11 @@ class _Checking(Flow[str, Verdict]):
 
     async def execute(self, input: str) -> Verdict:
         return (await review([Query(self.check, self.brief)]))[0]
+
+
+def _report(input: Any) -> dict[str, Any]:
+    """The fields of a review's report, if that is what the input is."""
+    return data if isinstance(data := plain(input), dict) and {"outcome", "findings"} <= data.keys() else {}
 
 
 async def _set_up(tree: Tree, setup: FlowLike | None) -> Tree:
