@@ -1,6 +1,8 @@
 import asyncio
+import contextlib
 import os
 import sys
+import time
 
 import psutil
 import pytest
@@ -98,12 +100,13 @@ async def test_a_program_that_ignores_a_large_input_and_prints_invalid_bytes_sti
 
 
 def is_running(pid):
-    try:
-        psutil.Process(pid).wait(0)
-    except psutil.TimeoutExpired:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        pass
+    """After a moment's grace, since a process that has been killed takes one to go."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for _ in range(100):
+            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
+                return False
+            time.sleep(0.01)
+        return True
     return False
 
 
