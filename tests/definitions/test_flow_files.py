@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from stretto import DefinitionError
-from stretto.definitions import from_data, load, load_team, parse, split_target, to_data
+from stretto.definitions import from_data, load, load_team, split_target, to_data, to_mermaid
+from stretto.definitions.documents import parse_document
 from stretto.definitions.kinds import parameters, patterns
 from stretto.testing import ScriptedModel
 
@@ -25,7 +26,7 @@ flows:
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("name", ["flow.yaml", "FLOW.YML", "flow.json"])
 async def test_a_file_saved_on_windows_reads_the_same(name, encoding, echo):
-    text = json.dumps(parse(FILE), indent="\t", ensure_ascii=False) if name.endswith("json") else FILE
+    text = json.dumps(parse_document(FILE).data, indent="\t", ensure_ascii=False) if name.endswith("json") else FILE
     Path(name).write_bytes(text.replace("\n", "\r\n").encode(encoding))
     assert (await load(name).run("x", model=echo)).output == "one\ntwo\n(É(x))"
 
@@ -33,11 +34,11 @@ async def test_a_file_saved_on_windows_reads_the_same(name, encoding, echo):
 def test_words_that_yaml_once_took_for_other_things_stay_text():
     text = "on: [no, yes, off, 007, 1_000, 12:30, 2027-01-02, 0x1F, .inf]\n1: [true, ~, -3, .5, 1e3]"
     words = ["no", "yes", "off", "007", "1_000", "12:30", "2027-01-02", "0x1F", ".inf"]
-    assert parse(text) == {"on": words, "1": [True, None, -3, 0.5, 1000.0]}
+    assert parse_document(text).data == {"on": words, "1": [True, None, -3, 0.5, 1000.0]}
 
 
 def test_anchors_and_merges_work():
-    assert parse("a: &a {x: 1, y: 2}\nb: {<<: *a, y: 3}")["b"] == {"x": 1, "y": 3}
+    assert parse_document("a: &a {x: 1, y: 2}\nb: {<<: *a, y: 3}").data["b"] == {"x": 1, "y": 3}
 
 
 @pytest.mark.parametrize(
@@ -87,7 +88,7 @@ def test_a_mistake_gives_its_line_and_a_fix(write, text, error):
     [
         ('{"agents": {\n\t"a": "x",\n\t"a": "y"}}', ':3: "a" is given twice'),
         ('{"agents": {\n\t"a": {\n\t\t"modl": "fast"}}}', ':3: agent has no field "modl"'),
-        ('{"agents": {\n"a": "x",\n}}', ":3: this is not JSON"),
+        ('{"agents": {\n"a": "x"\n"b"}}', ":3: this is not JSON"),
     ],
 )
 def test_a_mistake_in_json_gives_its_line_too(write, text, error):
@@ -151,7 +152,7 @@ def test_any_data_gives_a_flow_that_can_be_saved_or_a_definition_error(kind, bod
 @given(st.text("ab:-[]{},&*!|>'\"#?% \n\t\x00\\1", max_size=25))
 def test_any_text_gives_json_or_a_definition_error(text):
     try:
-        data = parse(text)
+        data = parse_document(text).data
     except DefinitionError as error:
         assert error.path.startswith("line ")
     else:
@@ -244,3 +245,21 @@ def test_a_drive_letter_is_not_a_name(target, file, name):
 def test_more_template_tags_than_can_be_compiled_quickly_are_refused(step):
     with pytest.raises(DefinitionError, match="over 20,000 brackets"):
         from_data({"sequential": [step] * 50})
+
+
+@pytest.mark.parametrize("tag", ["{{ inputs.topic }}", "{{topic}}", "{{ input | upper }}"])
+def test_an_input_in_plain_instructions_is_not_sent_unfilled(write, tag):
+    text = "inputs: {topic: str}\nagents:\n  a: Write about TAG."
+    with pytest.raises(DefinitionError, match=r"flow.yaml:3: plain instructions are not a template"):
+        load(write(text.replace("TAG", tag)))
+    assert "{{ other }}" in load(write(text.replace("TAG", "${{ inputs.topic }} and {{ other }}"))).instructions
+
+
+def test_tools_may_have_commas_between_them_as_in_an_agent_file():
+    assert [tool.name for tool in from_data({"agent": {"tools": "read, grep"}}).tools] == ["read", "grep"]
+
+
+def test_a_bundled_flow_can_be_a_step(write):
+    flow = load(write("flows: {main: {sequential: [scout, review, debrief]}}"))
+    assert [step.name for step in flow.children] == ["scout", "review", "debrief"]
+    assert "recon" in to_mermaid({"sequential": ["scout", "build"]})
