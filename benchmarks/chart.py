@@ -11,7 +11,7 @@ from pathlib import Path
 from compare import HERE, shown
 
 WIDTH, TOP, ROW = 800, 52, 42
-LEFT, BAR, THICKNESS = 300, 250, 13
+LEFT, BAR, THICKNESS = 310, 215, 13
 # A page's theme need not be the system's, so these are mid tones, which can be read on white and on near-black.
 OURS, THEIRS, TEXT = "#2f7de1", "#9aa1ab", "#737b86"
 
