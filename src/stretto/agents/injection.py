@@ -11,6 +11,8 @@ from functools import cache
 from itertools import accumulate, chain, islice, pairwise
 from string import ascii_letters
 
+from ..core.text import beyond_ascii
+
 _compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
 
 _FILLER = "(?:all|any|every|each|and|or|of|the|these|those|about|other|that|this){0,4}"
@@ -111,7 +113,7 @@ def _plain(text: str) -> str:
     if text.isascii():
         return text
     foldable, table = _lookalikes()
-    return foldable.sub(lambda run: run[0].translate(table), text)
+    return foldable.sub(lambda run: run[0].translate(table), text) if foldable.search(beyond_ascii(text)) else text
 
 
 @cache

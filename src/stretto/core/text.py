@@ -7,6 +7,7 @@ from typing import Any
 
 _compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
 
+_ASCII = bytes(range(128))
 _BIDI = r"\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069"
 # Unicode's default ignorable code points, and the annotation marks, which hide the text between them.
 _INVISIBLE = (
@@ -39,9 +40,14 @@ _UNPRINTABLE = rf"""(?x) [\x00-\x08\x0b-\x1f\x7f-\x9f{_BIDI}\ud800-\udfff] (?:
 """
 
 
+def beyond_ascii(text: str) -> str:
+    """The characters that are not ASCII. In English they are few, and this is quicker than any search among them."""
+    return text.encode("utf-8", "surrogatepass").translate(None, _ASCII).decode("utf-8", "surrogatepass")
+
+
 def visible(text: str) -> str:
     """Remove invisible and direction-changing characters, except where an emoji or a script needs them."""
-    if text.isascii():
+    if text.isascii() or not _compiled(_INVISIBLE).search(beyond_ascii(text)):
         return text
     return _compiled(_HIDDEN).sub(lambda match: "" if match[1] is None else match[0], text)
 
