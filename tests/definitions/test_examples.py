@@ -8,7 +8,8 @@ import jsonschema
 import pytest
 
 from stretto import Answer
-from stretto.definitions import bundled_flows, flow_schema, from_data, load, most_calls, parse, to_data, to_mermaid
+from stretto.definitions import bundled_flows, flow_schema, from_data, load, most_calls, to_data, to_mermaid
+from stretto.definitions.documents import parse_document
 from stretto.definitions.kinds import patterns, snake
 from stretto.testing import FunctionModel, ToolCall
 
@@ -95,7 +96,7 @@ def test_a_file_goes_to_json_and_back_unchanged(file):
 @every_file
 def test_the_schema_accepts_a_file_and_its_json(file):
     validator = jsonschema.Draft7Validator(schema())
-    validator.validate(parse(file.read_text()))
+    validator.validate(parse_document(file.read_text()).data)
     validator.validate(to_data(load(file, trusted=True)))
 
 
@@ -110,7 +111,7 @@ def test_the_schema_accepts_a_file_and_its_json(file):
     ],
 )
 def test_the_schema_refuses_a_mistake(text):
-    assert not jsonschema.Draft7Validator(schema()).is_valid(parse(text))
+    assert not jsonschema.Draft7Validator(schema()).is_valid(parse_document(text).data)
 
 
 def test_every_pattern_has_an_example():

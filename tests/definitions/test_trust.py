@@ -33,6 +33,7 @@ async def test_python_code_runs_only_once_it_is_trusted(write):
         ("command", {"agent": {"tools": ["shell"]}}),
         ("command", {"agent": {"tools": [{"use": "write", "writes": False}]}}),
         ("command", "operator"),
+        ("command", {"sequential": ["build"]}),
         ("command", {"reflect": {"critics": "redteam"}}),
         ("command", {"workspace": {"flow": "recon", "directory": "elsewhere"}}),
         ("command", {"review": None}),

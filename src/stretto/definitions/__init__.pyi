@@ -1,7 +1,6 @@
 from .agent_files import AgentFile as AgentFile, find_agents as find_agents
 from .counting import most_calls as most_calls
 from .defaults import Input as Input
-from .documents import parse as parse
 from .formulas import Expression as Expression, Template as Template
 from .loading import (
     bundled_flows as bundled_flows,

@@ -77,14 +77,8 @@ def read_text(file: Path) -> str:
     raise DefinitionError(problem, fix=fix, path=shown(file), located=True)
 
 
-def parse(text: str) -> Json:
-    """The data in YAML or JSON text. Raises `DefinitionError`, with the line, for a mistake or past a limit."""
-    return parse_document(text).data
-
-
 def parse_document(text: str, file: Path | None = None) -> Document:
-    if len(text) > MAX_BYTES:
-        raise DefinitionError(f"it is over {MAX_BYTES:,} characters", fix=_TOO_BIG[1])
+    """YAML or JSON. Raises `DefinitionError`, with the line, for a mistake or past a limit."""
     try:
         return bounded(Document(json.loads(text, object_pairs_hook=_unique), file, text))
     except json.JSONDecodeError as error:

@@ -13,8 +13,8 @@ from ..workspace.bundle import FLOWS, bundled_agent
 from ..workspace.tools import TOOLS
 from .agent_files import AgentFile, agent_document, find_agents
 from .code import imported
-from .documents import Document, Where, shown
-from .kinds import Parameter, Slot, form_of, helpers, parameters, snake
+from .documents import Document, Where, parse_document, read_text, shown
+from .kinds import Parameter, Slot, form_of, helpers, kind_names, parameters, snake
 from .needs import Kind, Trusted, require
 from .reading import Reader, fields_of
 from .team import Team
@@ -29,7 +29,7 @@ def settings() -> dict[str, Parameter]:
 
 
 class FlowFile(Reader):
-    """A name is a member, something supplied, a tool, an agent file or a helper, in that order; or Python code."""
+    """A name is a member, something supplied, Python code, a tool, an agent, a bundled flow or a helper: in order."""
 
     def __init__(
         self, document: Document, trusted: Trusted, supplied: Mapping[str, Any], opened: tuple[AgentFile, ...] = ()
@@ -110,9 +110,9 @@ class FlowFile(Reader):
                 return self._fitting(self.supplied[supplied], name, slot, where)
         if ":" in name:
             return self._fitting(self.python(name, slot, where), name, slot, where)
-        if slot.flow and (builtin in TOOLS or name in self._agent_files):
+        if slot.flow and (builtin in TOOLS or name in self._agent_files or name in FLOWS):
             with self.at(where):
-                flow = TOOLS[builtin] if builtin in TOOLS else self.agent(self._agent_files[name])
+                flow = TOOLS[builtin] if builtin in TOOLS else self.installed(name)
             if can_write(flow):
                 self.need("command", f"uses {flow.name}, which can change files or run commands", where)
             return flow
@@ -139,12 +139,26 @@ class FlowFile(Reader):
         if slot.flow and "tools" in where[-3:]:
             what, known = "tool", [*TOOLS, *self.supplied, *self._declared]
         elif slot.flow:
-            what, known = "agent or flow", [*self._declared, *self._agent_files, *known]
+            what, known = "agent or flow", [*self._declared, *self._agent_files, *FLOWS, *known]
         fix = suggest(name, [other for other in known if other not in self._open])
-        if not fix.startswith("Did"):
+        if slot.flow and name in kind_names():
+            fix = f"That is a pattern, so write {{{name}: {{...}}}}."
+        elif not fix.startswith("Did"):
             fix += " Python code is named as file.py:name, or supplied in functions=."
             fix += " A condition is written {expression: ...}." * (slot.function and not name.isidentifier())
         raise self.document.error(where, f'there is no {what} "{name:.80}"', fix)
+
+    def installed(self, name: str) -> AnyFlow:
+        """The agent of that name or, if there is none, the bundled flow."""
+        if name in self._agent_files:
+            return self.agent(self._agent_files[name])
+        document = parse_document(read_text(FLOWS[name]), FLOWS[name])
+        return self._nested(document, self.trusted, self._opened).flow("main")
+
+    def _nested(self, document: Document, trusted: Trusted, opened: tuple[AgentFile, ...]) -> FlowFile:
+        reader = type(self)(document, trusted, self.supplied, opened)
+        reader._filed, reader._agent_files, reader._nesting = self._filed, self._agent_files, self._nesting
+        return reader
 
     def agent(self, file: AgentFile) -> AnyFlow:
         """The agent in a file. The user's own may do anything, and a project's once it is trusted as it now is."""
@@ -158,8 +172,7 @@ class FlowFile(Reader):
             if file.scope == "project":
                 require(file.need, self.trusted, lambda: shown(file.path))
             trusted = True if file.trusted else self.trusted
-            reader = FlowFile(agent_document(file.path, file.text), trusted, self.supplied, (*self._opened, file))
-            reader._filed, reader._agent_files, reader._nesting = self._filed, self._agent_files, self._nesting
+            reader = self._nested(agent_document(file.path, file.text), trusted, (*self._opened, file))
             self._filed[file.name] = reader.only_agent()
         return self._filed[file.name]
 

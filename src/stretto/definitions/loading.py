@@ -96,10 +96,8 @@ def trust(target: Need | Target) -> list[Need]:
 
 def _load_named(name: str, trusted: Trusted, functions: Functions) -> AnyFlow:
     agents = find_agents()
-    if name in agents:
-        return FlowFile(Document(None), trusted, named(functions)).agent(agents[name])
-    if name in FLOWS:
-        return load_team(FLOWS[name], trusted=trusted, functions=functions)["main"]
+    if name in agents or name in FLOWS:
+        return FlowFile(Document(None), trusted, named(functions)).installed(name)
     fix = suggest(name, [*_files_in(Path(name).parent), *agents, *FLOWS])
     if os.path.exists(name):  # noqa: PTH110 (never raises)
         raise DefinitionError(f"{name} is not a flow file", fix=f"Name a file that ends in {', '.join(_SUFFIXES)}.")

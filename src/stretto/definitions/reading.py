@@ -86,12 +86,16 @@ class Reader:
             return None
         if slot.a_type and not (isinstance(data, str) and ":" in data):
             return self._type(data, slot, where)
+        if isinstance(data, str) and where[-1:] == ("tools",):
+            data = [name.strip() for name in data.split(",")]
         if isinstance(data, list | tuple) and slot.items:
             return slot.collection(self.value(item, slot.items, (*where, index)) for index, item in enumerate(data))
         if isinstance(data, str) and slot.model:
             return self._model_name(data, where)
         if isinstance(data, str) and slot.text and not (slot.names_first and self.is_flow(data)):
-            if slot.function and not slot.prose:
+            if slot.prose:
+                self._refuse_placeholders(data, where)
+            elif slot.function:
                 self._meter(data, where)
             return data
         for annotation in slot.scalars:
@@ -133,7 +137,7 @@ class Reader:
             kind = self.kind(key, inside)
             fields = self._fields(kind, data[key], beside, inside)
             if key in ("template", "expression"):
-                self._meter(str(data[key]), inside)
+                self._meter(str(fields.get("source", [""])[0]), inside)
             if not is_harmless(kind) and (key in kind_names() or getattr(kind, "writes", False)):
                 self._vet(key, kind, fields, inside)
             flow = self.build(kind, fields, inside, name)
@@ -209,6 +213,8 @@ class Reader:
                 fix = suggest(name.lower().replace("-", "_"), known)
                 if name in ("when", "transform", "deps"):
                     fix = f"To shape one step, write {{flow: ..., {name}: ...}} in its place."
+                elif name == "tier":
+                    fix = "Write a tier as the model: `model: fast`."
                 raise self.document.error(where, f'{snake(factory.__name__)} has no field "{name}"', fix)
         # A key with nothing after it is as good as left out, unless it can be set to nothing.
         given = {n: field for n, field in fields.items() if field[0] is not None or known[n].slot.none}
@@ -222,6 +228,16 @@ class Reader:
 
     def _vet_regex(self, pattern: Json, where: Where) -> None:
         self.need("python", f"has Python match {json.dumps(pattern)}, which can take any time", where)
+
+    def _refuse_placeholders(self, prose: str, where: Where) -> None:
+        """Instructions are sent as they are, so one of the file's own inputs in braces is a mistake."""
+        inputs = self.document.data.get("inputs") if isinstance(self.document.data, Mapping) else None
+        for tag in re.finditer(r"(?<!\$)\{\{ *(?:inputs?\.)?(\w+)[ |}]", prose) if len(where) > 1 else ():
+            if tag[1] == "input" or (isinstance(inputs, Mapping) and tag[1] in inputs):
+                fix = 'Write instructions: {template: "..."}, with a named input as {{ inputs.NAME }}.'
+                raise self.document.error(
+                    where, f'plain instructions are not a template, so "{tag[1]}" is not filled in', fix
+                )
 
     def _meter(self, source: str, where: Where) -> None:
         self._signs += len(re.findall(r"[^\w\s]", source))

@@ -69,9 +69,7 @@ class Catalogue:
             return need.kind == "command"
 
         limits.check_data(data)
-        text = json.dumps(data)
-        bundled = {name: definitions.load(name) for name in definitions.bundled_flows() if f'"{name}"' in text}
-        flow = definitions.from_data(data, trusted=can_be_approved, functions=bundled | self.served)
+        flow = definitions.from_data(data, trusted=can_be_approved, functions=self.served)
         filed = [agent.model for agent in definitions.find_agents().values() if agent.trusted]
         allowed = [*TIERS, *filed, *limits.models_in(self.served.values())]
         if chosen := [model for model in limits.models_in([flow]) if model not in allowed]:
