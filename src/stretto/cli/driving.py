@@ -14,7 +14,7 @@ from typing import Any, TypeVar, Unpack
 from .. import observe
 from ..core.errors import AnswerRefused, BudgetExceeded, RunCancelled, StrettoError
 from ..core.flow import AnyFlow, Options
-from ..core.result import Result, Status
+from ..core.result import Result
 from ..core.store import RunInfo
 from ..core.values import Json
 from ..journal.handle import Handle
