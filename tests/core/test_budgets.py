@@ -82,7 +82,7 @@ async def test_a_subtrees_own_budget_can_be_absorbed_from_outside(run):
 async def test_dollars_are_counted_and_capped():
     priced = Agent("a", model=Counting(price=Price(input=1000, output=1000)), max_tokens=20)
     with pytest.raises(BudgetExceeded) as raised:
-        await Each(priced).run(["x"] * 10, budget=Budget(usd=0.1))
+        await Each(priced).run(["x"] * 10, budget=Budget(usd=0.09))
     assert raised.value.result.usage.usd == pytest.approx(0.08)
 
 

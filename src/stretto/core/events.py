@@ -11,7 +11,7 @@ from .usage import Usage
 from .values import Json, plain
 
 
-@dataclass
+@dataclass(slots=True)
 class Event:
     type: ClassVar[str]
     _: KW_ONLY
@@ -25,7 +25,7 @@ class Event:
         return {"type": self.type} | {n: v.to_json() if isinstance(v, Usage) else plain(v) for n, v in values}
 
 
-@dataclass
+@dataclass(slots=True)
 class Started(Event):
     """A flow was called. `kind` is its class, such as "Agent", "Tool" or "Parallel"."""
 
@@ -34,7 +34,7 @@ class Started(Event):
     input: Json
 
 
-@dataclass
+@dataclass(slots=True)
 class Finished(Event):
     """A call ended, in whatever way."""
 
@@ -46,7 +46,7 @@ class Finished(Event):
     duration: float
 
 
-@dataclass
+@dataclass(slots=True)
 class Delta(Event):
     """A piece of a model's reply."""
 
@@ -55,7 +55,7 @@ class Delta(Event):
     kind: Literal["text", "reasoning"] = "text"
 
 
-@dataclass
+@dataclass(slots=True)
 class Asked(Event):
     """A question is waiting for a person."""
 
@@ -63,13 +63,13 @@ class Asked(Event):
     question: Question
 
 
-@dataclass
+@dataclass(slots=True)
 class Warned(Event):
     type = "warned"
     text: str
 
 
-@dataclass
+@dataclass(slots=True)
 class Emitted(Event):
     """An event of a pattern's own, sent with `emit()`."""
 

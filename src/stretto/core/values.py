@@ -87,7 +87,20 @@ def hashed(*parts: str) -> str:
 
 def canonical(data: Json) -> str:
     """Text that is equal for two JSON values exactly when they are."""
-    return "'" + data if type(data) is str else _canonical(data)
+    return stand_in(data) if type(data) is str else _canonical(data)
+
+
+_last_long = ("", "")
+
+
+def stand_in(text: str) -> str:
+    """Short text that identifies `text`. A long input is usually the prompt next, so the last is not hashed twice."""
+    global _last_long
+    if len(text) < 1000:
+        return "'" + text
+    if (last := _last_long)[0] is not text:
+        last = _last_long = text, "#" + sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
+    return last[1]
 
 
 def digest(data: Json) -> str:

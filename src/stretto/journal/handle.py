@@ -24,7 +24,7 @@ class Handle(Generic[R]):
         parent = joinable(options)
         self.run_id = parent.runtime.run_id if parent else run_id or new_run_id()
         self._events: list[Event] = []
-        self._news = asyncio.Event()
+        self._readers: list[asyncio.Future[None]] = []
         self._reported = False
         resuming = input is ... and run_id is not None
         work = run(flow, input, run_id if parent else self.run_id, options, resuming=resuming, listener=self._add)
@@ -35,11 +35,16 @@ class Handle(Generic[R]):
     def _add(self, event: Event) -> None:
         self._events.append(event)
         event.seq = event.seq or len(self._events)
-        self._news.set()
+        self._wake_readers()
+
+    def _wake_readers(self) -> None:
+        while self._readers:
+            if not (news := self._readers.pop()).done():
+                news.set_result(None)
 
     def _ended(self, task: asyncio.Task[R]) -> None:
         _running.discard(task)
-        self._news.set()
+        self._wake_readers()
         if not task.cancelled():
             task.exception()  # it is kept for result(), and is in the store
 
@@ -52,13 +57,13 @@ class Handle(Generic[R]):
 
         A failure arrives as an event. Only an error that kept the run from starting is raised.
         """
-        while after < len(self._events) or not self.done:
+        while after < len(self._events) or not self._task.done():
             if after < len(self._events):
                 after += 1
                 yield self._events[after - 1]
             else:
-                self._news.clear()
-                await self._news.wait()
+                self._readers.append(news := self._task.get_loop().create_future())
+                await news
         if not self._events:
             await self.result()
 

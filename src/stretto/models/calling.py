@@ -17,7 +17,7 @@ from ..core.frame import here, queued
 from ..core.model import Message, Model, Reply, Request
 from ..core.runtime import Effect, RunContext
 from ..core.usage import Usage
-from ..core.values import Json, as_text, digest, hashed, plain
+from ..core.values import Json, as_text, digest, hashed, plain, stand_in
 from .resolve import TIERS, resolve
 
 RETRIES = 2
@@ -79,25 +79,25 @@ class ModelCall(Effect):
         self.retry_after = after.retry_after if after else None
         # `named` is empty for the run's model, which a resumed run may replace. The output limit is left out too, so
         # that a budget's shrinking it changes no key.
-        texts, start = [named], 0
-        files: list[str] = []
+        parts, start, self._size = [named], 0, 0
         for place, message in enumerate(request.messages):
-            texts += message.role, message.text
+            parts += message.role, stand_in(message.text)
+            self._size += len(message.text)
             if message.role == "assistant":
                 start = place + 1
-                texts += [call.name + call.arguments for call in message.tool_calls]
+                parts += (calls := [call.name + call.arguments for call in message.tool_calls])
+                self._size += sum(map(len, calls))
             elif message.files:
-                files += [file.data for file in message.files]
+                parts += [file.data for file in message.files]
         # The journal has the earlier turns already, so only what follows the model's last one is shown.
         self.input = {"messages": [message.to_json() for message in request.messages[start:]]}
         if request.tools or request.schema or request.temperature is not None or request.reasoning or request.options:
             given = {name: getattr(request, name) for name in ("schema", "temperature", "reasoning")}
             settings = {name: value for name, value in given.items() if value is not None}
             settings |= {"tools": [tool.name for tool in request.tools]} if request.tools else {}
-            files.append(digest([settings, plain(request.options)]))
+            parts.append(digest([settings, plain(request.options)]))
             self.input |= settings
-        self._text = "\0".join(texts)
-        self._digest = hashed(self._text, *files)
+        self._digest = hashed(*parts)
 
     def digest(self) -> str:
         return self._digest
@@ -106,7 +106,7 @@ class ModelCall(Effect):
         # The model is looked up only when a request is really made, so that replay needs none.
         self.model = _resolve(self.spec) if self.spec is None or isinstance(self.spec, str) else self.spec
         self.price = getattr(self.model, "price", None)
-        self.estimate = Usage(self._tokens(len(self._text), 4), calls=1, estimated=True).priced(self.price)
+        self.estimate = Usage(self._tokens(self._size, 4), calls=1, estimated=True).priced(self.price)
 
     def _tokens(self, characters: int, per_token: int) -> int:
         request = self.request
@@ -120,7 +120,9 @@ class ModelCall(Effect):
 
     def quote(self) -> Quote:
         # Ordinary text has about four bytes to a token; digits, code and other scripts come down to about two.
-        size = len(self._text.encode("utf-8", "surrogatepass"))
+        size = self._size + sum(
+            len(m.text.encode("utf-8", "surrogatepass")) - len(m.text) for m in self.request.messages
+        )
         return Quote(
             name_of(self.model), self._tokens(size, 2), self.request.max_tokens, getattr(self.model, "price", None)
         )
