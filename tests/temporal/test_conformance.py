@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 from conformance import checks
 from conformance.world import SHAPES, World
+from temporal.test_histories import replay
 
 from stretto.integrations.temporal import Temporal, Worker
 
@@ -48,6 +49,8 @@ async def results(names, points):
     assert result.usage.calls == world.requests
     assert world.sent == local.sent
     assert world.active == 0
+    history = await (await world.temporal.client()).get_workflow_handle(world.id).fetch_history()
+    await replay(world.flow, history)
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def save(text: str, context: RunContext) -> str:
 first = agent("first")
 main = Sequential([first, Parallel([Agent("thinker", model=FunctionModel(think)), pay])], name="main")
 approved = Sequential([first, Approval("Go?"), save], name="approved")
-many = Each(agent("item"), max_concurrent=200)
+many = Each(agent("item"), max_concurrent=64)
 """
 
 

@@ -12,6 +12,7 @@ from kit import Counting, agent, calls_then_answers
 from pydantic import BaseModel
 from servers import Say, Server
 from temporalio.api.enums.v1 import EventType
+from workspace.conftest import repo  # noqa: F401
 
 from stretto import (
     Agent,
@@ -30,6 +31,7 @@ from stretto import (
     LimitExceeded,
     Parallel,
     Race,
+    Review,
     RunBusy,
     RunCancelled,
     RunContext,
@@ -41,11 +43,13 @@ from stretto import (
     StoreError,
     ToolCall,
     Workspace,
+    Worktree,
     emit,
     flow,
     step,
     warn,
 )
+from stretto.definitions import load, load_team
 from stretto.integrations import CLIAgent, MCPServer
 from stretto.integrations.temporal import Temporal, Worker, runtime
 from stretto.models import OpenAIChat
@@ -254,6 +258,7 @@ async def test_a_run_in_progress_is_joined_but_not_changed_and_cancelling_ends_i
     await anext(aiter(joined))
     await handle.cancel()
     assert (main.model.active, main.model.calls) == (0, 1)
+    assert (await temporal.snapshot(handle.run_id)).info(handle.run_id).status == "cancelled"
     for each in (handle, joined):
         with pytest.raises(RunCancelled):
             await each.result()
@@ -295,6 +300,29 @@ async def test_tools_of_a_workspace_a_command_line_agent_and_an_mcp_server_run(t
     main = Workspace(agent(answer=calls_then_answers(*calls), tools=[TOOLS["read"], server]) >> upper, tmp_path)
     await serve(main)
     assert (await temporal.run(main, "go")).output == (await main.run("go")).output
+
+
+async def test_worktrees_and_a_review_run_in_a_directory_that_the_workers_share(temporal, serve, repo):  # noqa: F811
+    repo.commit({"colour.txt": "grey\n"})
+    painters = [
+        agent(name, calls_then_answers(ToolCall("write", {"path": name, "content": name}, "1")), tools=[TOOLS["write"]])
+        for name in ("red", "blue")
+    ]
+    main, review = Worktree(painters, check=Command(["cat", "red", "blue"])), Review()
+    await serve(main, review, model=Counting('{"findings": [], "reviewed": ["red", "blue"]}'))
+    painted = await temporal.run(main, "Paint it.")
+    assert (painted.verified, painted.warnings) == (True, [])
+    assert (await temporal.run(review, f"main..{painted.branch}")).output.outcome == "CLEAN"
+
+
+async def test_a_team_from_a_file_is_served_under_every_name(temporal, tmp_path):
+    (file := tmp_path / "team.yaml").write_text(
+        "inputs: {topic: str}\n"
+        "agents: {writer: {instructions: {template: 'On {{ inputs.topic }}'}}}\n"
+        "flows: {main: writer}"
+    )
+    async with Worker(temporal, load_team(file), model=Counting(lambda request: request.messages[0].text)):
+        assert (await temporal.run(load(file), "tea")).output == "On tea"
 
 
 async def test_an_agent_of_another_framework_is_billed_by_request(temporal, serve):
@@ -448,8 +476,10 @@ async def test_mistakes_are_refused_with_their_cause(temporal, serve):
     twins = Sequential([lambda x: 1], name="twin"), Sequential([lambda x: 2], name="twin")
     await serve(ship, *twins)
     assert (await temporal.run(ship, Order(2))).output == 2
+    await (await temporal.client()).start_workflow("Payroll", id=(foreign := temporal.task_queue), task_queue="other")
     for error, words, attempt in [
         (BadInput, "Pass a valid Order", lambda: temporal.run(ship, "two")),
+        (RunError, "is a Payroll workflow", lambda: temporal.run(ship, Order(1), run_id=foreign)),
         (RunNotFound, "no run nope", lambda: temporal.resume(ship, "nope")),
         (DefinitionError, "These serve: ship, twin", lambda: temporal.run(agent(), "go")),
         (DefinitionError, "2 flows that look like", lambda: temporal.run(twins[1], "go")),

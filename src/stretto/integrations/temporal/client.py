@@ -36,6 +36,8 @@ from .workflow import TASK_TIMEOUT
 
 R = TypeVar("R", bound=Result[Any])
 Listener = Callable[[Event], None]
+CANCEL_WAIT = 20
+"""Seconds to wait for a cancelled run's work to end."""
 
 
 @dataclass
@@ -129,11 +131,11 @@ class Temporal:
         client, sent = await self.client(), _sendable(options)
         while True:  # once more whenever the workflow moves on between reading it and writing to it
             latest = await self._latest(run_id, journal := Journal())
-            if resuming and not latest:
-                raise RunNotFound(f"Temporal has no run {run_id}", fix="Check the id, the address and the namespace.")
-            recorded = await admitted(flow, input, run_id, options, journal)
             info, answers = journal.info, dump_answers(options.get("answers") or {})
             waiting = [o for o in latest.orders if o.id not in journal.verdicts] if latest and not latest.ending else []
+            if resuming and not (info or waiting):
+                raise RunNotFound(f"Temporal has no run {run_id}", fix="Check the id, the address and the namespace.")
+            recorded = await admitted(flow, input, run_id, options, journal)
             again = answers or sent.get("retry_failed") or sent.get("allow_changes")
             if latest and waiting and not answers:
                 known = ({"model": info.model, "budget": info.budget} if info else {}) | waiting[-1].options
@@ -237,9 +239,9 @@ class _Handle(Handle[R]):
         except asyncio.CancelledError:
             if self._stopping:
                 ticket = await ordering
-                with suppress(RPCError, RunCancelled):  # it has ended already
+                with suppress(RPCError, RunCancelled, TimeoutError):  # it had ended, or will when a worker is alive
                     await (await temporal.client()).get_workflow_handle(run_id).cancel()
-                    await follow(ticket, lambda event: None)
+                    await asyncio.wait_for(follow(ticket, lambda event: None), CANCEL_WAIT)
             raise
         finally:
             warning.cancel()

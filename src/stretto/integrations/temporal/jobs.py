@@ -13,6 +13,7 @@ from temporalio.common import RawValue
 
 from ...core.budget import Budget, Ledger
 from ...core.deadline import Deadline
+from ...core.effects import configure
 from ...core.errors import DefinitionError, LimitExceeded, NotRecordable, StrettoError
 from ...core.flow import Flow
 from ...core.frame import Frame, current
@@ -29,7 +30,7 @@ from .wire import payload
 
 HEARTBEAT = 1.0
 """Seconds. A cancellation reaches an activity only in the reply to one."""
-_NOT_SENT = ("deps", "inputs", "model", "seats")
+_NOT_SENT = ("deps", "model", "seats")
 
 
 @dataclass
@@ -46,7 +47,7 @@ class Service:
 def job_for(effect: Effect, context: RunContext, info: RunInfo, catalogue: Catalogue) -> RawValue:
     frame, settings = context.frame, {}
     for name, value in frame.settings.items():
-        if name not in _NOT_SENT:
+        if name not in _NOT_SENT and (name != "inputs" or frame.inside):  # only a step may run a template
             with suppress(NotRecordable):
                 settings[name] = codec(Any).dump(value)
     job = {
@@ -71,6 +72,7 @@ async def do_job(job: Json, service: Service) -> RawValue:
     current.set(frame)
     try:
         async with AsyncExitStack() as cleanup:
+            configure(model=load_model(job["model"], service.catalogue))
             effect = load_effect(job["effect"], service.catalogue, cleanup)
             acts = effect.acts
             reply = {"value": await frame.runtime.perform(frame, effect, "", job["key"])}
@@ -112,7 +114,7 @@ async def _stand_in(job: Json, service: Service) -> Frame:
     task = asyncio.current_task()
     assert task
     frame.task, frame.key, frame.depth, frame.inside = task, job["key"], job["depth"], True
-    frame.settings = job["settings"] | {"deps": service.deps, "model": load_model(job["model"], service.catalogue)}
+    frame.settings = job["settings"] | {"deps": service.deps}
     for limits, spent, scope in job["budgets"]:
         frame.ledgers += (ledger := Ledger(Budget(**limits), scope=scope),)
         ledger.spent = spent

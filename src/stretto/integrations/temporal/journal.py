@@ -19,11 +19,13 @@ from temporalio.api.enums.v1 import EventType
 from temporalio.client import Client
 from temporalio.common import RetryPolicy
 
+from ...core.errors import RunError
 from ...core.store import Record, RunInfo
 from ...core.values import Json
 from ...journal.memory import MemoryStore
 from ...journal.packing import Packer
-from .wire import LOAD, MAX_PAYLOAD, ORDER, SAVE, Order, Verdict, encoded
+from .pacing import Allowance, until
+from .wire import LOAD, MAX_PAYLOAD, ORDER, RUN, SAVE, Order, Verdict, encoded
 
 _ENDINGS = ("completed", "failed", "canceled", "terminated", "timed_out")
 
@@ -88,7 +90,7 @@ class WorkflowLog(Journal):
         """Until it is closing. A local activity's result goes into the history with the task's other commands."""
         faithful = True
         while self._unsaved or not self.closing:
-            await workflow.wait_condition(lambda: bool(self._unsaved) or self.closing)
+            await until(lambda: bool(self._unsaved) or self.closing)
             rows, self._unsaved = self._unsaved, []
             if not faithful:  # replay wrote other text than the history has, so nothing may refer to what came before
                 self._packer = Packer()
@@ -116,25 +118,10 @@ class WorkflowLog(Journal):
 
     def sync(self) -> Awaitable[None] | None:
         """Only a backlog has to be waited for: a single page is saved along with whatever is scheduled now."""
-        return workflow.wait_condition(lambda: not self._backlog) if self._backlog > MAX_PAYLOAD else None
+        return until(lambda: not self._backlog) if self._backlog > MAX_PAYLOAD else None
 
     async def close(self) -> None:
         pass
-
-
-class Allowance:
-    """Keeps the bytes that one workflow task sends under a payload's worth, by leaving the rest to the next."""
-
-    _task = _used = 0
-
-    async def take(self, size: int) -> None:
-        while True:
-            if (task := workflow.info().get_current_history_length()) != self._task:
-                self._task, self._used = task, 0
-            if self._used + size <= MAX_PAYLOAD:
-                self._used += size
-                return
-            await workflow.sleep(0.001)
 
 
 class Execution:
@@ -157,6 +144,8 @@ class Execution:
             kind = EventType.Name(event.event_type).removeprefix("EVENT_TYPE_").lower()
             facts = getattr(event, event.WhichOneof("attributes") or "version")
             if kind == "workflow_execution_started":
+                if (type := facts.workflow_type.name) != RUN:
+                    raise RunError(f"{self._workflow_id} is a {type} workflow, not a run", fix="Use another run id.")
                 start = await self._decoded(facts.input)
                 self.id, previous = facts.original_execution_run_id, earlier and start["previous"]
                 self.orders += [Order(**order) for order in start["orders"]]

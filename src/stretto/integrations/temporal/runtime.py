@@ -22,13 +22,13 @@ from ...journal.replay import Replay
 from ...journal.runtime import JournalRuntime
 from ...models.calling import ModelCall
 from .jobs import Service, job_for
-from .journal import Allowance
+from .pacing import Allowance, until
 from .wire import PERFORM
 
 IN_WORKFLOW = ("question", "clock", "random", "sleep")
 MAX_IN_FLIGHT = 500
 """Effects of one run. Temporal allows 2,000 pending activities."""
-MAX_EVENTS, MAX_BYTES = 15_000, 36_000_000
+MAX_EVENTS, MAX_BYTES = 10_000, 36_000_000
 """A history past either goes on in a new execution. Temporal ends a workflow at 51,200 events or 50 MiB."""
 MAX_JOURNAL = 24_000_000
 """Compressed bytes. Every execution starts by loading them, and needs room to work."""
@@ -113,7 +113,7 @@ class TemporalRuntime(JournalRuntime):
                 await self.loop.create_future()
 
     async def _wind_down(self) -> None:
-        await workflow.wait_condition(lambda: not self._in_flight)
+        await until(lambda: not self._in_flight)
         if not self.root.closed and not self.root.task.cancelling():
             self.outgrown = self.paused = True
             self.root.interrupt()
@@ -144,11 +144,11 @@ class TemporalRuntime(JournalRuntime):
 
     async def _send(self, effect: Effect, context: RunContext) -> dict[str, Json]:
         """The activity's reply. Cancelled, this still waits for it, so that no work outlives its call."""
-        context.waiting = True
+        context.waiting = True  # until the queue below has been left
         job = job_for(effect, context, self.info, self._service.catalogue)
-        await self._allowance.take(len(job.payload.data))
+        with queued():
+            await self._allowance.take(len(job.payload.data))
         provider = getattr(effect.model, "_provider", None) if isinstance(effect, ModelCall) else None
-        context.waiting = False
         try:
             reply: dict[str, Json] = await workflow.execute_activity(
                 PERFORM,
