@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from stretto import Agent, BadInput, Command, ModelError, Review, Worktree, flow
-from stretto.testing import FunctionModel, ToolCall
+from stretto import Agent, Approval, BadInput, Command, ModelError, Review, Worktree, flow
+from stretto.testing import FunctionModel, ScriptedModel, ToolCall
 from stretto.workspace import TOOLS, Finding, NotIntegrated, Report
 
 pytestmark = pytest.mark.live  # each test starts git about a hundred times
@@ -122,6 +122,15 @@ async def test_a_worktree_is_kept_if_it_has_work_that_git_ignores(project):
     assert not folder(result.branches["coder"]).exists()
 
 
+async def test_what_the_user_edits_while_the_run_waits_is_not_removed(project):
+    worktree = Worktree([red], reviewer=Approval("Good?") >> (lambda _: {"passed": True}))
+    paused = await worktree.run("Paint it.")
+    (folder(paused.branch) / "colour.txt").write_text("crimson")
+    result = await worktree.resume(paused.run_id, answers={paused.pending[0].id: True})
+    assert (folder(result.branch) / "colour.txt").read_text() == "crimson"
+    assert result.warnings[0].endswith("in no commit: colour.txt")
+
+
 async def test_a_failed_check_keeps_the_branch_and_takes_the_users_mending(project):
     worktree = Worktree([red], check=Command(["sh", "-c", "touch litter; grep -q blue colour.txt || ! echo no blue"]))
     result = await failure(worktree, "(?s)failed its check.*no blue")
@@ -131,6 +140,15 @@ async def test_a_failed_check_keeps_the_branch_and_takes_the_users_mending(proje
     assert (resumed.verified, resumed.usage.calls) == (True, 2)
     assert project.git("ls-tree", "--name-only", resumed.branch) == "colour.txt"
     assert project.git("show", f"{resumed.branch}:colour.txt") == "blue"
+
+
+async def test_resuming_with_another_check_repeats_none_of_the_writers_work(project):
+    calls = [ToolCall("read", {"path": "colour.txt"}), ToolCall("write", {"path": "colour.txt", "content": "red"})]
+    painter = Agent("painter", model=ScriptedModel([*calls, "done"]), tools=[TOOLS["read"], TOOLS["write"]])
+    result = await failure(Worktree([painter], check=Command(["false"])), "failed its check")
+    mended = Worktree([painter], check=Command(["true"]))
+    resumed = await mended.resume(result.run_id, allow_changes=True)
+    assert (resumed.verified, resumed.usage.calls) == (True, 3)
 
 
 @pytest.mark.parametrize("integrator", [None, writer("idle", {"x.txt": ""})])

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..core import BadInput, Step, StrettoError, setting
+from ..core import BadInput, Json, Step, StrettoError, perform, setting
+from ..core.functions import FunctionCall
 from ..core.processes import Exit, Process
 
 T = TypeVar("T")
@@ -102,3 +103,15 @@ def located(directory: str | os.PathLike[str] = "") -> Path:
 def repeatable(function: Callable[..., Awaitable[T]]) -> Step[Any, T]:
     """An idempotent step, which is called with the function's own arguments."""
     return Step(function, idempotent=True)
+
+
+def looking(function: Callable[..., Awaitable[None]]) -> Step[Any, None]:
+    """A step that changes nothing, so that doing it again does not make a resumed run distrust what it read later."""
+    return _Look(function, idempotent=True)
+
+
+class _Look(Step[Any, None]):
+    async def perform(self, arguments: dict[str, Any], shown: Json) -> None:
+        call = FunctionCall(self, arguments, shown)
+        call.acts = False
+        await perform(call)

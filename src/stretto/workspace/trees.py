@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..core import BadInput, StrettoError
 from .folder import Folder
-from .git import Git, located, repeatable
+from .git import Git, located, looking, repeatable
 
 _CONFLICT = re.compile(rb"^(?:<{7,}|>{7,}) ", re.MULTILINE)
 _REMADE = re.compile(r"(?:^|/)(?:\.[^/]+/|__pycache__/|node_modules/|target/|[^/]+\.egg-info/|[^/]+\.pyc$|\.coverage$)")
@@ -93,17 +93,22 @@ async def pin(repo: str, base: str, allow_dirty: bool) -> Base:
 
 @repeatable
 async def plant(trees: list[Tree]) -> None:
-    """Make each worktree or, if it is there already, see that it still has what was saved in it."""
     for tree in trees:  # in turn, since git does not add worktrees safely side by side
-        if tree.mark.exists():
-            await replace(tree, commit=tree.mark.read_text() or tree.commit).git()
-            continue
         git = Git(tree.root)
         if not await git.succeeds("show-ref", "--verify", f"refs/heads/{tree.branch}"):
             await git("branch", "--no-track", tree.branch, tree.commit)
-        shutil.rmtree(tree.directory, ignore_errors=True)  # it was cut off before anyone could work in it
-        await git("worktree", "add", "--force", "--force", tree.directory, tree.branch)
-        tree.mark.touch()
+        if not tree.mark.exists():  # it is made last, so nobody has worked in what is there
+            shutil.rmtree(tree.directory, ignore_errors=True)
+            await git("worktree", "add", "--force", "--force", tree.directory, tree.branch)
+            tree.mark.touch()
+
+
+@looking
+async def confirm(trees: list[Tree]) -> None:
+    """See that each branch still has what was last saved on it."""
+    for tree in trees:
+        if tree.mark.exists() and (saved := tree.mark.read_text()):
+            await replace(tree, commit=saved).require_commit()
 
 
 @repeatable
@@ -112,8 +117,8 @@ async def note_setup(tree: Tree) -> Tree:
     return replace(tree, made_by_setup=made, left_by_setup=await _uncommitted(tree))
 
 
-async def _uncommitted(tree: Tree) -> list[str]:
-    options = "--porcelain", "--no-renames", "--untracked-files=normal", "--ignored=matching"
+async def _uncommitted(tree: Tree, ignored: bool = True) -> list[str]:
+    options = "--porcelain", "--no-renames", "--untracked-files=normal", f"--ignored={'matching' if ignored else 'no'}"
     entries = await Git(tree.directory).names("status", *options)
     names = (entry[3:] for entry in entries if not (entry[0] == "!" and _REMADE.search(entry[3:])))
     return [name for name in names if name not in tree.left_by_setup]
@@ -193,11 +198,14 @@ async def _swept(tree: Tree, git: Git) -> None:
 
 @repeatable
 async def clear(main: Tree, own: list[Tree]) -> dict[str, list[str]]:
-    """Remove the worktrees, and keep their branches. A writer's stays if it has files that are in no commit."""
+    """Remove the worktrees, and keep their branches. One stays if it has files that are in no commit.
+
+    Ignored files count only in a writer's: in the integration's, the check made them.
+    """
     for tree in (main, *own):
         await tree.require_commit()
-    whole = [tree for tree in own if tree.mark.exists() and Path(tree.directory).exists()]
-    kept = {tree.directory: files for tree in whole if (files := await _uncommitted(tree))}
+    whole = [tree for tree in (main, *own) if tree.mark.exists() and Path(tree.directory).exists()]
+    kept = {tree.directory: files for tree in whole if (files := await _uncommitted(tree, tree is not main))}
     for tree in (main, *own):
         if tree.directory not in kept:
             tree.mark.unlink(missing_ok=True)

@@ -133,9 +133,10 @@ class Worktree(Flow[Any, str, WorktreeResult]):
         branches = {name: tree.branch for name, tree in zip(jobs, own, strict=True)}
         result = WorktreeResult(main.branch, branch=main.branch, base=base.commit, branches=branches)
         draft(result)
-        planted = await trees.plant.attempt([main, *own])
+        await trees.plant([main, *own])
+        confirmed = await trees.confirm.attempt([main, *own])
         try:
-            _ = planted.output
+            _ = confirmed.output
             own, result.outputs = await self._write(jobs, own, base.prefix)
             configure(cwd=str(Path(main.directory, base.prefix)))
             main = await _set_up(main, self.setup)
@@ -146,7 +147,7 @@ class Worktree(Flow[Any, str, WorktreeResult]):
                     main = await self._merge(main, tree, name, input, result.outputs)
             main = await self._accept(main, base.commit, input)
         except StrettoError:
-            blame(planted)  # so that a resumed run looks at the branches before it calls a model
+            blame(confirmed)  # so that a resumed run looks at the branches before it calls a model
             raise
         for directory, files in (await trees.clear(main, own)).items():
             warn(f"{directory} was kept, because these are ignored or in no commit: {some(files)}")
