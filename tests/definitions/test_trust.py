@@ -177,3 +177,10 @@ def test_a_broken_agent_file_fails_only_when_it_is_used(write, text, error):
     assert load("recon").name == "recon"
     with pytest.raises(DefinitionError, match=error):
         load("helper")
+
+
+def test_a_definition_cannot_take_the_guardrails_off_a_trusted_agent(write):
+    trust(write(AGENT.replace("tier: fast", "input_guardrails: [{expression: 'false'}]"), PROJECT))
+    assert from_data({"use": "helper", "temperature": 0}, trusted=()).input_guardrails
+    with pytest.raises(Untrusted, match="changes the options of helper"):
+        from_data({"use": "helper", "input_guardrails": []}, trusted=())

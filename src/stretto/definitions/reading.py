@@ -32,6 +32,8 @@ MAX_FLOWS = 20_000
 MAX_SIGNS = 20_000
 """Of punctuation in all templates and conditions, which is what they take time to compile for."""
 
+_GUARDS = {"input_guardrails", "output_guardrails", "validators"}
+
 Fields = dict[str, tuple[Json, Where]]
 
 
@@ -254,8 +256,9 @@ class Reader:
             if fields.keys() != {"name"} and (base not in TOOLS.values() or can_write(base)):
                 if not is_harmless(type(base)) or getattr(base, "writes", False):
                     self._vet(base.name, type(base), fields, where)
-                elif any(isinstance(value, Flow) for value in self.supplied.values()):
-                    # Or it could take the approval or the guardrails off what the caller supplied.
+                elif any(isinstance(value, Flow) for value in self.supplied.values()) or any(
+                    getattr(base, name, None) for name in fields.keys() & _GUARDS
+                ):  # or it could take the approval or the guardrails off what the caller or an agent file supplied
                     self.need("python", f"changes the options of {base.name}", where)
             return self._bounded(base.replace(**self.arguments(type(base), fields)))
 
