@@ -250,3 +250,10 @@ async def test_real_requests_can_be_forbidden(monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
     with forbid_real_requests(), pytest.raises(DefinitionError):
         await Agent("a", model="openai-chat:any").run("x")
+
+
+@pytest.mark.parametrize("pattern", ["^(a+)+$", "^(?!.*!)"])
+async def test_a_schemas_pattern_is_checked_and_cannot_hang(pattern):
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "pattern": pattern, "items": {"$ref": "#"}}
+    replies = (json.dumps({"value": [text]}) for text in ("a" * 100 + "!", "aa"))
+    assert (await scripted(*replies, output=schema).run("x")).output == ["aa"]

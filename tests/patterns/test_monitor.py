@@ -25,6 +25,7 @@ def probe(*readings):
         ("success", [OSError("refused"), False, "it is up"]),
         ("failure", ["OK", True, OSError("it is down")]),
         ("DEGRADED", ["OK", OSError("refused"), "it is DEGRADED"]),
+        ("^(a+)+$|is up$", ["a" * 100 + "!", "it is upset", "it is up\n"]),
         (re.compile(r"\d{3}"), ["9 ms", "99 ms", "it is 999 ms"]),
         (lambda reading: reading["load"] > 1, [{"load": 1}, OSError("refused"), {"load": 2, "note": "it is hot"}]),
     ],

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
 from ..core.errors import DefinitionError
+from ..core.text import searcher
 from ..core.values import Json, codec, problems
 
 T = TypeVar("T")
@@ -81,7 +82,18 @@ def schema_validator(schema: Mapping[str, Json]) -> Callable[[Json], Json]:
         kind.check_schema(dict(schema))
     except jsonschema.SchemaError as error:
         raise DefinitionError(f"this is not a JSON Schema: {error.message}", fix="Correct it, or use a type.") from None
-    validator = kind(schema, registry=Registry())  # an empty registry, so that no $ref is fetched
+
+    def pattern(validator: Any, regex: str, text: Json, schema: Json) -> Iterator[Exception]:
+        try:
+            search = searcher(regex)
+        except ValueError:  # lookaround, which a flow file may use only once it is trusted
+            search = re.compile(regex).search
+        if isinstance(text, str) and not search(text):
+            yield jsonschema.ValidationError(f"{text!r:.100} does not match {regex!r}")
+
+    # Without "$schema", at which jsonschema goes back to its own keywords, and with no registry to fetch a $ref from.
+    rest = {key: value for key, value in schema.items() if key != "$schema"}
+    validator = jsonschema.validators.extend(kind, {"pattern": pattern})(rest, registry=Registry())  # type: ignore[no-untyped-call]
 
     def validate(data: Json) -> Json:
         if error := jsonschema.exceptions.best_match(validator.iter_errors(data)):

@@ -24,6 +24,7 @@ from ..core import (
     warn,
 )
 from ..core.processes import CannotStart
+from ..core.text import searcher
 from .briefs import Brief, Wording
 from .checks import failed_check, holds
 from .command import CommandResult
@@ -82,9 +83,10 @@ class Monitor(Flow[In, Out, MonitorResult[Out]]):
         self._require(not isinstance(self.trigger, Flow), "the trigger is a flow", "Put it after the probe, with >>.")
         try:
             if not callable(self.trigger):
-                re.compile(self.trigger)
-        except (re.error, TypeError) as error:
-            self._require(False, f"the trigger is not a regular expression: {error}", "Escape it with re.escape.")
+                _search(self.trigger)
+        except (ValueError, TypeError) as error:
+            fix = "Escape it with re.escape. Lookaround and backreferences need re.compile."
+            self._require(False, f"the trigger is not a regular expression: {error}", fix)
 
     def max_calls(self, count: Count) -> int | None:
         return total(total(count(as_flow(self.probe)), times=self.max_checks), count(as_flow(self.reactor)))
@@ -118,11 +120,15 @@ class Monitor(Flow[In, Out, MonitorResult[Out]]):
             return seen.ok == (self.trigger == "success")
         if isinstance(self.trigger, str | re.Pattern):
             printed = probed.stdout + probed.stderr if isinstance(probed, CommandResult) else as_text(seen.output)
-            return bool(re.search(self.trigger, printed))
+            return bool(_search(self.trigger)(printed))
         if probed.ok or isinstance(probed, CommandResult):
             return await holds(self.trigger, {"output": probed.best}, probed)
         warn(f"{probed.name} gave the trigger nothing to look at: {seen.output}")
         return False
+
+
+def _search(trigger: str | re.Pattern[str]) -> Callable[[str], object]:
+    return trigger.search if isinstance(trigger, re.Pattern) else searcher("(?m)" + trigger)
 
 
 def _observe(check: int, probed: Result[Any]) -> Observation:
