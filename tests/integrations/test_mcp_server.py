@@ -171,6 +171,15 @@ async def test_an_inline_definition_is_refused_what_it_may_not_have(definition, 
     assert error["fix"]
 
 
+async def test_a_regular_expression_cannot_hang_the_server():
+    text = "a" * 100 + "!"
+    async with assistant(lambda _: {"value": text}) as a:
+        monitor = {"monitor": {"probe": {"template": text}, "trigger": "^(a+)+$", "max_checks": 1}}
+        assert (await a.run(monitor))["error"]["code"] == "not_triggered"
+        typed = {"agent": {"output": {"json_schema": {"type": "string", "pattern": "^(a+)+$"}}}}
+        assert "does not match" in (await a.run(typed))["error"]["cause"]
+
+
 async def test_only_what_is_served_can_be_named():
     Path("code.py").write_text("open('touched', 'w')")
     async with assistant() as a:
