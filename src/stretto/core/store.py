@@ -31,12 +31,16 @@ class Record:
     data: Mapping[str, Json] | None = None
 
     def to_json(self) -> dict[str, Json]:
-        data = {name: item for name in self.__slots__ if (item := getattr(self, name))}
-        if self.usage:
-            counts = ((name, getattr(self.usage, name)) for name in self.usage.__slots__)
-            data["usage"] = {name: item for name, item in counts if item and name != "parts"}
-            data["usage"]["price"] = self.usage.usd if self.usage.parts else self.usage.price
-        return data | {"key": self.key, "time": self.time} | ({} if self.value is None else {"value": self.value})
+        data: dict[str, Json] = {"type": self.type, "key": self.key, "time": self.time}
+        for name in ("parent", "kind", "digest", "path", "status", "data"):
+            if item := getattr(self, name):
+                data[name] = item
+        if self.value is not None:
+            data["value"] = self.value
+        if usage := self.usage:
+            counts = {name: item for name in usage.__slots__ if name != "parts" and (item := getattr(usage, name))}
+            data["usage"] = counts | {"price": usage.usd if usage.parts else usage.price}
+        return data
 
     @staticmethod
     def from_json(data: dict[str, Json]) -> Record:

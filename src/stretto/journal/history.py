@@ -11,11 +11,13 @@ from functools import cached_property
 from ..core.store import Record
 from ..core.usage import Usage
 from ..core.values import Json
+from .bulk import in_bulk
 
 
 class History:
     """What earlier attempts at a run did. Records are taken out as the resumed flow asks for them."""
 
+    @in_bulk()
     def __init__(self, records: Sequence[Record]) -> None:
         self.outline: Json = None
         self.input: Json = None

@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from weakref import WeakValueDictionary
 from zlib import crc32
@@ -18,6 +18,7 @@ from zlib import crc32
 from ..core.errors import StoreError
 from ..core.store import Record, RunInfo, RunStatus
 from ..core.values import Json
+from .bulk import in_bulk
 from .database import Database
 from .packing import Packer
 from .stores import busy, matches
@@ -111,21 +112,26 @@ def _parse_info(database: Database, run_id: str, text: str) -> RunInfo:
         raise database.damaged(run_id) from error
 
 
+@in_bulk()
 def _parse_rows(database: Database, run_id: str, rows: Iterable[_Row], packer: Packer, *, shown: bool) -> list[Record]:
-    records: list[Record] = []
-    running = 0
-    for checksum, packed, values in rows:
+    entries, values, running = [], [], 0
+    for checksum, packed, packed_values in rows:
         # Each checksum continues the last, so a missing row shows as well as a changed one.
-        intact = isinstance(packed, bytes) and isinstance(values, bytes)
-        if not intact or (running := crc32(values, crc32(packed, running))) != checksum:
+        intact = isinstance(packed, bytes) and isinstance(packed_values, bytes)
+        if not intact or (running := crc32(packed_values, crc32(packed, running))) != checksum:
             raise database.damaged(run_id)
-        row = list(map(Record.from_json, json.loads(packer.unpack(packed))))
-        values = packer.unpack(values)
-        if shown:
-            for record, value in zip((r for r in row if r.type in _SHOWN), json.loads(values), strict=True):
-                record.value = value
-        records += row
+        entries.append(packer.unpack(packed))
+        unpacked = packer.unpack(packed_values)  # even if it is not wanted, since later rows may refer to its chunks
+        values += [unpacked] if shown else []
+    records = list(map(Record.from_json, _items(entries)))
+    if shown:
+        for record, value in zip((r for r in records if r.type in _SHOWN), _items(values), strict=True):
+            record.value = value
     return records
+
+
+def _items(arrays: list[bytes]) -> Iterator[Json]:
+    return chain.from_iterable(json.loads(b"[%b]" % b",".join(arrays)))
 
 
 def _pack_row(records: list[Record], packer: Packer) -> list[bytes]:

@@ -10,6 +10,7 @@ from ..core.errors import RunError, suggest
 from ..core.store import Record
 from ..core.usage import Usage
 from ..core.values import Json
+from .bulk import in_bulk
 from .history import spending
 
 
@@ -74,6 +75,7 @@ class StepInfo:
         return steps[found[0]]
 
 
+@in_bulk()
 def read_steps(records: Sequence[Record]) -> StepInfo | None:
     """The root call. Where a change made a flow call one path anew, only the latest call is in the tree."""
     steps: dict[str, StepInfo] = {}
