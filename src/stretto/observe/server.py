@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import gc
 import json
 import secrets
 import socket
 import threading
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any, Self
@@ -19,6 +18,7 @@ from ..core.flow import AnyFlow
 from ..core.model import Model
 from ..core.questions import Answer
 from ..core.values import Json
+from ..journal.bulk import in_bulk
 from ..journal.runs import Runs
 from ..journal.stores import StoreLike
 from .inbox import Inbox
@@ -182,25 +182,13 @@ class _Api:
 
 def _endpoint(view: Callable[[Mapping[str, str]], Json]) -> Callable[[Request], Response]:
     def respond(request: Request) -> Response:
-        with _without_collection():
+        with in_bulk():
             response = _json(view(request.query_params))
         tag = {"ETag": f'"{sha256(response.body).hexdigest()[:32]}"'}
         response.headers.update(tag)
         return Response(None, 304, tag) if request.headers.get("if-none-match") == tag["ETag"] else response
 
     return respond
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Reading a large run makes many objects and no garbage, and the collector's passes would double its time."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _json(data: Json, status: int = 200) -> Response:

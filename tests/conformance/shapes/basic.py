@@ -1,9 +1,10 @@
 """Shapes for the conformance suite. Every file in this folder adds its `SHAPES`.
 
-A shape builds a flow around `inner(name)`, which gives a new child flow each time: a leaf, or any other shape. Children
-take any JSON and may give any JSON. `kit.agent(name, answer)` is an agent for a deciding role, where `answer` is a value
-or a function of the request, and `kit.loser(name)` is one that fails after a long time. A shape's output must not depend
-on which child is quicker, and its own functions must be async or inline, since threads do not run on virtual time.
+A shape builds a flow around `inner(name)`, which gives a new child flow each time: a leaf, or any other shape.
+Children take any JSON and may give any JSON. `kit.agent(name, answer)` is an agent for a deciding role, where
+`answer` is a value or a function of the request, and `kit.loser(name)` is one that fails after a long time. A shape's
+output must not depend on which child is quicker, and its own functions must be async or inline, since threads do not
+run on virtual time.
 """
 
 import asyncio
