@@ -463,6 +463,20 @@ async def test_a_caller_whose_code_goes_another_way_still_gets_the_answer(tempor
     assert "plain JSON" in result.warnings[0]
 
 
+async def test_the_namespace_comes_from_temporals_configuration(address, monkeypatch):
+    monkeypatch.setenv("TEMPORAL_ADDRESS", address)
+    monkeypatch.setenv("TEMPORAL_NAMESPACE", "nowhere")
+    with pytest.raises(StoreError, match="nowhere is not found"):
+        await Worker(Temporal(), [agent()]).__aenter__()
+
+
+async def test_a_run_that_nobody_serves_says_so(temporal, serve):
+    handle = temporal.start(main := agent(), "go")
+    assert "no worker serves" in (await anext(aiter(handle))).text
+    await serve(main)
+    assert (await handle.result()).output == "<go>"
+
+
 @dataclass
 class Order:
     count: int

@@ -186,11 +186,13 @@ class Temporal:
         message = f"the workflow of run {run_id} has {execution.ending.replace('_', ' ')}: {execution.reason:.500}"
         raise RunError(message, fix="Resume the run: finished work is kept.")
 
-    async def _served(self) -> bool:
+    async def served(self) -> bool:
+        """Whether a worker has polled the task queue in the last few minutes."""
         client = await self.client()
         queue, kind = TaskQueue(name=self.task_queue), TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
         request = DescribeTaskQueueRequest(namespace=client.namespace, task_queue=queue, task_queue_type=kind)
-        return bool((await client.workflow_service.describe_task_queue(request)).pollers)
+        with _reported():
+            return bool((await client.workflow_service.describe_task_queue(request)).pollers)
 
 
 class _Handle(Handle[R]):
@@ -248,8 +250,8 @@ class _Handle(Handle[R]):
 
     async def _warn_if_unserved(self, flow: AnyFlow, listener: Listener) -> None:
         await asyncio.sleep(3)
-        with suppress(RPCError, StoreError):
-            if not await self._temporal._served():
+        with suppress(StoreError):
+            if not await self._temporal.served():
                 text = f'no worker serves the task queue "{self._temporal.task_queue}": the run waits for one'
                 listener(Warned(text, path=flow.name))
 

@@ -30,6 +30,11 @@ from .wire import LOAD, MAX_PAYLOAD, ORDER, RUN, SAVE, Order, Verdict, encoded
 _ENDINGS = ("completed", "failed", "canceled", "terminated", "timed_out")
 
 
+class _Snapshot(MemoryStore):
+    def __str__(self) -> str:
+        return "Temporal"
+
+
 class Journal:
     """The rows that have been read so far."""
 
@@ -53,7 +58,7 @@ class Journal:
                     self.verdicts[verdict["order"]] = Verdict(**verdict)
 
     async def store(self, records: Sequence[Record] | None = None) -> MemoryStore:
-        store = MemoryStore()
+        store = _Snapshot()
         if self.info:
             log = await store.open(self.info.id)
             log.describe(replace(self.info))

@@ -69,6 +69,7 @@ class Worker:
 
     async def __aenter__(self) -> Self:
         client = await self._temporal.client()
+        await self._temporal.served()  # a wrong namespace or key is a clear error here, and a crash later
         shared: dict[str, Any] = {
             "max_concurrent_activities": self._max_concurrent,
             "max_heartbeat_throttle_interval": timedelta(seconds=HEARTBEAT),
