@@ -23,7 +23,7 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports
 
 docs: .venv/dev.installed
-	$(BIN)/mkdocs build --strict
+	$(BIN)/zensical build --strict
 
 bench: .venv/dev.installed
 	$(BIN)/python benchmarks/compare.py

@@ -1,6 +1,5 @@
 site_name: Stretto
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections]
 markdown_extensions: [pymdownx.superfences, tables]
@@ -14,7 +13,10 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [.ci/lazy_exports.py]
             filters: ["!^_"]
+            merge_init_into_class: true
+            separate_signature: true
             show_root_heading: true
             show_source: false
 nav:
