@@ -1,6 +1,6 @@
 """Three analysts read an incident report in parallel, and an editor merges what they find.
 
-stretto run examples/incident.py @examples/incident-report.md --model local:HuggingFaceTB/SmolLM2-360M-Instruct
+stretto run examples/incident.py @examples/incident-report.md --model local:default
 """
 
 from stretto import Agent, Node, Parallel
@@ -12,7 +12,7 @@ QUESTIONS = {
 }
 
 
-def analyst(name, question):
+def analyst(name: str, question: str) -> Node:
     agent = Agent(
         name,
         instructions="Answer the question about the incident report. Use only facts from the report.",

@@ -9,7 +9,7 @@ import os
 import secrets
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 from uuid import UUID, uuid4
 
 from conversation import support
@@ -74,7 +74,7 @@ async def refuse(_: Request, error: StrettoError) -> JSONResponse:
     return JSONResponse({"detail": text}, status)
 
 
-def view(result: StateMachineResult) -> dict:
+def view(result: StateMachineResult) -> dict[str, Any]:
     return {
         "state": result.state,
         "waiting_for": result.pending[0].kind if result.pending else None,
@@ -105,25 +105,25 @@ async def say(id: UUID, text: Annotated[str, Body(embed=True, max_length=4000)],
 
 
 @app.post("/conversations/{id}/resume")
-async def resume(id: UUID, shop: Deps) -> dict:
+async def resume(id: UUID, shop: Deps) -> dict[str, Any]:
     """Where the conversation stands, after finishing any turn that a crash or a failure cut off."""
     return view(await support.resume(str(id), store=store, deps=shop))
 
 
 @app.get("/conversations/{id}")
-def waiting_for(id: UUID) -> dict:
+def waiting_for(id: UUID) -> dict[str, Any]:
     """Cheap enough to poll, and in the way of no turn."""
     info = Runs(store).info(str(id))
     return {"status": info.status, "waiting_for": info.pending[0].kind if info.pending else None}
 
 
 @app.get("/approvals", dependencies=[Depends(staff_only)])
-def approvals() -> list[dict]:
+def approvals() -> list[dict[str, Any]]:
     pending = ((run.id, question) for run in Runs(store).list(status="paused") for question in run.pending)
     return [{"conversation": id, "id": q.id, "text": q.text} for id, q in pending if q.kind == "approval"]
 
 
 @app.post("/conversations/{id}/approvals/{question}", dependencies=[Depends(staff_only)])
-async def decide(id: UUID, question: str, approved: Annotated[bool, Body(embed=True)], shop: Deps) -> dict:
+async def decide(id: UUID, question: str, approved: Annotated[bool, Body(embed=True)], shop: Deps) -> dict[str, Any]:
     answers = {question: Answer(approved, by="staff")}
     return view(await support.start(run_id=str(id), answers=answers, store=store, deps=shop).result())

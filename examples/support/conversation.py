@@ -1,6 +1,7 @@
 """A support conversation: verify who is writing, look their order up, refund it with approval, and respond."""
 
 import re
+from typing import Any
 
 from shop import Shop
 
@@ -10,10 +11,11 @@ MAX_TRIES = 4
 
 
 @step(idempotent=True)
-def verify(turn: Turn, run: RunContext[Shop]) -> dict:
+def verify(turn: Turn, run: RunContext[Shop]) -> dict[str, Any]:
     """Code decides this, so no words of the customer's can talk their way past it."""
-    email = re.search(r"[\w.+-]{1,64}@[\w.-]{0,250}\w", turn.message)
-    number = re.search(r"(?i)\bA-\d+", turn.message)
+    message = turn.message or ""
+    email = re.search(r"[\w.+-]{1,64}@[\w.-]{0,250}\w", message)
+    number = re.search(r"(?i)\bA-\d+", message)
     if email and number and run.deps.owns(email[0], number[0]):
         return {"event": "verified", "verified_order": number[0]}
     if (tries := turn.context.get("tries", 0) + 1) == MAX_TRIES:
@@ -22,12 +24,12 @@ def verify(turn: Turn, run: RunContext[Shop]) -> dict:
 
 
 @step(idempotent=True)
-def look_up(turn: Turn, run: RunContext[Shop]) -> dict:
+def look_up(turn: Turn, run: RunContext[Shop]) -> dict[str, Any]:
     return {"order": run.deps.order(turn.context["verified_order"])}
 
 
 @step(idempotent=True)
-def pay(order: dict, run: RunContext[Shop]) -> dict:
+def pay(order: dict[str, Any], run: RunContext[Shop]) -> dict[str, Any]:
     paid = run.deps.refund(order["number"], run.idempotency_key)
     return {"order": run.deps.order(order["number"]), "refund": "paid" if paid else "paid earlier"}
 

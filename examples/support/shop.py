@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS orders (number TEXT PRIMARY KEY, email TEXT, item TEXT, cents INTEGER);
@@ -19,7 +20,7 @@ class Shop:
     path: Path
     request: str = ""
 
-    def query(self, sql: str, *values: object) -> list[dict]:
+    def query(self, sql: str, *values: object) -> list[dict[str, Any]]:
         with closing(sqlite3.connect(self.path, timeout=60)) as db, db:
             db.row_factory = sqlite3.Row
             return [dict(row) for row in db.execute(sql, values)]
@@ -31,7 +32,7 @@ class Shop:
     def owns(self, email: str, number: str) -> bool:
         return bool(self.query("SELECT 1 FROM orders WHERE number = ? AND email = ?", number.upper(), email.lower()))
 
-    def order(self, number: str) -> dict:
+    def order(self, number: str) -> dict[str, Any]:
         refunded = "EXISTS (SELECT 1 FROM refunds WHERE number = ?1) AS refunded"
         return self.query(f"SELECT number, item, cents, {refunded} FROM orders WHERE number = ?1", number.upper())[0]
 
