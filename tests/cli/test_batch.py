@@ -171,3 +171,51 @@ def test_a_misspelt_column_or_an_output_that_is_the_input_is_refused(stretto):
     arguments = "batch", stretto.flow(UPPER), stretto.write("r.csv", "text\na\n")
     assert 'Did you mean "text"?' in stretto(*arguments, "-c", "txet").err
     assert stretto(*arguments, "-o", "./r.csv").status == 2 and not stretto.calls
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "main = step(note)",
+        "main = agent('a', str) >> note",
+        "@flow\nasync def main(text):\n    await step(note)(text)",
+        "@tool\ndef pay(who: str):\n    note(who)\n"
+        "def reply(request):\n"
+        "    return 'ok' if request.messages[-1].role == 'tool' else ToolCall('pay', {'who': request.prompt})\n"
+        "main = Agent('a', model=FunctionModel(reply), tools=[pay])",
+    ],
+)
+def test_equal_rows_each_get_their_side_effect_once(stretto, source):
+    stretto.flow(source)
+    assert len({line["run_id"] for line in batch(stretto, "aaba").lines}) == 4
+    assert batch(stretto, "baaaa").status == 0
+    assert sorted(call for call in stretto.calls if ":" not in call) == [*"aaaab"]
+
+
+def test_equal_rows_share_the_calls_of_a_pattern_of_plain_agents(stretto):
+    stretto.flow("main = agent('a') >> agent('b')")
+    assert outputs(batch(stretto, "xx")) == ["X", "X"] and len(stretto.calls) == 2
+
+
+def test_an_empty_input_fails_its_row_without_a_call(stretto):
+    ran = stretto("batch", stretto.flow(UPPER), stretto.write("r.csv", "id,text\n1,\n2,b\n"), "-c", "text")
+    assert [row["error"] for row in table(ran.out)] == ["the input is empty", ""] and stretto.calls == ["a:b"]
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("str", "a"), ("dict", {"id": "1", "Text": "a"})])
+def test_a_lone_parameter_takes_its_column_unless_it_takes_a_row(stretto, kind, expected):
+    stretto.flow(f"@step\ndef main(text: {kind}):\n    return text")
+    assert outputs(stretto("batch", "f.py", stretto.write("r.csv", "id,Text\n1,a\n"), "--json")) == [expected]
+
+
+def test_a_flow_files_record_gets_a_column_for_each_field(stretto):
+    stretto.flow("tagger = agent('a', lambda _: {'kind': 'bug'})")
+    stretto.write("f.yaml", "flows: {main: {use: 'f.py:tagger', output: {kind: str}}}")
+    stretto("trust", "f.yaml")
+    assert table(stretto("batch", "f.yaml", stretto.write("r.csv", "text\nx\n")).out)[0]["output.kind"] == "bug"
+
+
+def test_an_empty_list_of_runs_points_to_a_batchs_store(stretto):
+    stretto.flow(UPPER)
+    batch(stretto, "a")
+    assert "batch-f-main-rows.db" in stretto("runs").err

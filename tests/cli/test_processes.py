@@ -131,5 +131,42 @@ def test_the_tree_of_thousands_of_steps_fits_the_screen_and_shows_markup_as_text
     each = "Each(step(str, name='[red]x[/]', idempotent=True))"
     terminal = screen(stretto, f"main = step(lambda _: list(range(3000))) >> {each} >> len >> Approval()")
     terminal.answer("[l]ater: ", "y")
-    last = terminal.until("Done in").rpartition("✓ sequential")[2]
+    last = terminal.until("Done in").rpartition("✓ f ")[2]
     assert "3,000 steps: 3,000 completed" in last and "[red]x[|]" in last and last.count("\n") < 24
+
+
+def test_a_question_comes_after_the_runs_heading(stretto):
+    terminal = Screen(stretto, "run", stretto.flow("main = agent('a')"), "hi", "--run-id", "r", "--confirm", "start")
+    assert terminal.until("[l]ater: ").partition("Question")[0].count("Run r: ") == 1
+    terminal.type("y")
+    assert terminal.finish() == ("HI\n", 0)
+
+
+@pytest.mark.parametrize("now", ["Old.", "New."])
+def test_a_resumed_runs_tree_has_each_earlier_step_once(stretto, now):
+    source = "main = agent('kept') >> agent('edited', instructions={!r}) >> Approval()"
+    stretto("run", stretto.flow(source.format("Old.")), "hi", "--run-id", "r")
+    stretto.flow(source.format(now))
+    terminal = Screen(stretto, "resume", "r", *["--allow-changes"] * (now == "New."))
+    terminal.answer("[l]ater: ", "y")
+    last = terminal.until("Done in").rpartition("✓ f ")[2]
+    assert re.findall(r"✓ (\w+)", last) == ["kept", "edited", "approval"]
+    assert "done earlier" in last or now == "New."
+
+
+def test_a_terminal_asks_for_trust_once(stretto):
+    stretto.write("f.yaml", "flows: {main: {command: [echo, hello]}}")
+    terminal = Screen(stretto, "run", "f.yaml", "hi", "--run-id", "r")
+    terminal.answer("[y/N]: ", "y")
+    assert terminal.finish()[1] == 0 and stretto("run", "f.yaml", "hi").status == 0
+
+
+def test_the_sandbox_hides_a_folder_until_it_is_named_and_resume_remembers(stretto, tmp_path_factory):
+    (tool := tmp_path_factory.mktemp("toolchain") / "tool").write_text("found")
+    stretto.flow(f"""
+        from stretto.workspace import TOOLS
+        main = Approval() >> step(lambda _: {{"command": "cat {tool}"}}) >> TOOLS["shell"]
+    """)
+    for options, seen in [(["--sandbox"], False), (["--sandbox-read", tool.parent], True)]:
+        ran = stretto(*stretto("run", "f.py", "hi", "--allow", "cat", *options).offered("--approve"))
+        assert ran.status == 0 and ("found" in ran.out) == seen

@@ -78,12 +78,15 @@ def test_input_is_read_as_the_flow_takes_it(stretto, source, arguments, expected
         (["f.py", "--set", "a"], "NAME=VALUE"),
         (["f.py:number", "many"], "Pass a valid int"),
         (["f.py", "hi"], "no model is set"),
+        (["f.py", "why", "not"], "Put quotes around"),
+        (["f.py:unpriced", "hi", "--max-usd", "1"], "--max-tokens"),
     ],
 )
 def test_a_mistake_exits_2_with_one_message(stretto, arguments, message):
     stretto.write("empty.txt", "")
     stretto.write("wide.txt", "hi".encode("utf-16"))
-    stretto.flow('main = Agent("a")\n@step\ndef number(n: int) -> int: ...')
+    unpriced = 'unpriced = Agent("b", model=FunctionModel(str))'
+    stretto.flow(f'main = Agent("a")\n{unpriced}\n@step\ndef number(n: int) -> int: ...')
     ran = stretto("run", *arguments)
     assert (ran.status, ran.out, ran.err.count("Error:")) == (2, "", 1) and message in ran.err
     assert stretto("run", *arguments, "--json").json["error"]["message"]
@@ -179,3 +182,31 @@ def test_the_quick_commands_load_no_heavy_library(stretto, command):
     loaded = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
     assert ran.returncode == 0 and "typer" in loaded
     assert not loaded & {"rich", "aiohttp", "jinja2", "ruamel.yaml", "genai_prices"}
+
+
+@pytest.mark.parametrize(("target", "title"), [("f.py", "f"), ("f.py:other", "f:other"), ("f.py:named", "echo")])
+def test_a_flow_without_a_name_is_called_after_its_file_and_variable(stretto, target, title):
+    stretto.flow(f"{PIPELINE}\nother, named = Parallel([main]), agent('echo')")
+    assert stretto("run", target, "hi", "--run-id", "r").err.startswith(f"Run r: {title}\n")
+
+
+def test_no_resume_is_offered_where_it_would_fail_the_same_way(stretto):
+    rejected = stretto(*stretto("run", stretto.flow("main = Approval()"), "hi").offered("--reject"))
+    stretto.write("f.yaml", "inputs: {topic: str}\nagents: {main: Write.}")
+    for ran in (rejected, stretto("run", "f.yaml", "--set", "topc=a")):
+        assert "Error:" in ran.err and "stretto resume" not in ran.err
+
+
+def test_a_forgotten_input_is_pointed_out(stretto):
+    assert "without an INPUT" in stretto("run", stretto.flow(PIPELINE)).err
+    assert "without an INPUT" not in stretto("run", stretto.flow("main = step(lambda: 1)")).err
+
+
+def test_init_gives_a_command_in_json_too(stretto):
+    written = stretto("init", "--json").json
+    assert stretto("check", written["file"]).status == 0 and written["command"].startswith("stretto run flow.yaml")
+
+
+def test_a_missing_model_offers_a_resume_only_if_there_is_work_to_keep(stretto):
+    assert "stretto resume" not in stretto("run", stretto.flow("main = Agent('a')"), "hi").err
+    assert stretto("run", stretto.flow("main = step(note) >> Agent('a')"), "hi").offered()

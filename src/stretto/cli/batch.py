@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from ..agents.agent import Agent
 from ..core.errors import StrettoError
 from ..core.flow import AnyFlow
 from . import options as o
@@ -17,7 +18,7 @@ from .bulk import Bulk, Job, Outcome, opened
 from .driving import Interruption, run_loop
 from .errors import DONE, FAILED, PAUSED, UNVERIFIED, UsageError, explain
 from .flows import load_flow, origin, short_name
-from .inputs import takes
+from .inputs import fields_of, takes
 from .output import count, one_line, out_json, say, seconds, spending
 from .places import Disk
 from .progress import Advance, bar
@@ -64,12 +65,12 @@ def batch(
 
     async def work() -> Bulk:
         async with opened(runs, name, (max_usd, max_tokens, max_calls), concurrency) as bulk:
-            job = Job(name, flow, model or bulk.account.model, origin(target))
+            job = Job(name, flow, model or bulk.account.model, origin(target), shared=_only_calls_models(flow))
             if bulk.account.versions - {job.version} and not keep_finished:
                 fix = "Add --keep-finished to do only the rest, or name a new --store to do every row again."
                 raise UsageError(f"the finished rows in {runs} come from another version of the flow or model", fix=fix)
             with destination(output) as stream, interruption.calling(bulk.interrupt):
-                fields = list(getattr(flow.output_type, "model_fields", ()))
+                fields = list(fields_of(flow.output_type))
                 write = csv_writer(stream, separator, names, fields) if separator else jsonl_writer(stream)
                 with bar(total, "row", quiet=quiet or stream.isatty()) as advance:
                     await _each_row(bulk, job, source, columns or (), tally, write, advance)
@@ -94,14 +95,22 @@ async def _each_row(
 ) -> None:
     async def do(row: Row) -> Outcome:
         try:
-            outcome = await bulk.outcome(job, row.input_for(job.flow, columns))
-        except StrettoError as error:  # a file of the folder that cannot be read
+            if isinstance(input := row.input_for(job.flow, columns), str) and not input.strip():
+                raise UsageError("the input is empty", fix="Fill it in, or remove it.")  # a model would make it up
+            outcome = await bulk.outcome(job, input)
+        except StrettoError as error:  # such as a file of the folder that cannot be read
             outcome = Outcome(status="failed", error=error)
         tally.add(row, outcome)
         advance(tally)
         return outcome
 
     await bulk.each(source, do, write)
+
+
+def _only_calls_models(flow: AnyFlow) -> bool:
+    """Whether it is sure to have no side effect, which each of two equal rows would be owed."""
+    arranges = bool(flow.children) and type(flow).__module__.startswith(("stretto.patterns.", "stretto.definitions."))
+    return (not flow.tools if isinstance(flow, Agent) else arranges) and all(map(_only_calls_models, flow.children))
 
 
 def _survey(source: Source, flow: AnyFlow, columns: Sequence[str]) -> tuple[int, list[str]]:

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import asyncio
 import os
+import sqlite3
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -52,12 +53,14 @@ MOST_UNREACHABLE = 20
 
 @dataclass(frozen=True)
 class Job:
-    """A flow with the model it runs on. Jobs with one `name` and one input are one run."""
+    """A flow with the model it runs on."""
 
     name: str
     flow: AnyFlow
     model: str | None
     metadata: Mapping[str, Json]
+    shared: bool = True
+    """Whether equal inputs are one run. Otherwise the first, second and third of them each have their own."""
 
     @cached_property
     def version(self) -> str:
@@ -122,8 +125,9 @@ class Account(Ledger):
 class Bulk:
     """Does jobs a few at a time. Once it has stopped, it starts no more, but still gives the stored outcomes."""
 
-    def __init__(self, store: SQLiteStore, account: Account, concurrency: int) -> None:
-        self.store, self.account, self._concurrency = store, account, concurrency
+    def __init__(self, store: SQLiteStore, account: Account, concurrency: int, counts: sqlite3.Connection) -> None:
+        self.store, self.account, self._concurrency, self._counts = store, account, concurrency, counts
+        counts.execute("CREATE TABLE counts (id PRIMARY KEY, times) WITHOUT ROWID")
         self.cause: StrettoError | None = None
         """Why it stopped: an interruption, or an error that every other job would meet too."""
         self._jobs: dict[str, asyncio.Task[Outcome]] = {}
@@ -166,6 +170,8 @@ class Bulk:
 
     async def outcome(self, job: Job, input: Any) -> Outcome:
         run_id = hashed(self.account.metadata["batch"], job.name, digest(plain(input)))
+        if not job.shared and (before := self._count(run_id)):
+            run_id = hashed(run_id, str(before))
         if twin := self._jobs.get(run_id):
             return replace(await asyncio.shield(twin), reused=True)
         task = self._jobs[run_id] = asyncio.create_task(self._outcome(job, input, run_id))
@@ -173,6 +179,12 @@ class Bulk:
             return await task
         finally:
             del self._jobs[run_id]
+
+    def _count(self, run_id: str) -> int:
+        """How often this came before. The counts are in a temporary database, so that memory stays flat."""
+        (before,) = self._counts.execute("SELECT total(times) FROM counts WHERE id = ?", [run_id]).fetchone()
+        self._counts.execute("REPLACE INTO counts VALUES (?, ?)", [run_id, before + 1])
+        return int(before)
 
     async def _outcome(self, job: Job, input: Any, run_id: str) -> Outcome:
         changed = False
@@ -236,6 +248,7 @@ async def opened(store: SQLiteStore, batch: str, limits: Limits, concurrency: in
     except RunBusy:
         raise RunBusy(f"{batch} is in progress elsewhere", fix="Wait for it to end, or stop its process.") from None
     try:
-        yield Bulk(store, Account(store, batch, limits), concurrency)
+        with closing(sqlite3.connect("")) as counts:
+            yield Bulk(store, Account(store, batch, limits), concurrency, counts)
     finally:
         await lock.close()

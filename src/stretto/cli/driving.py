@@ -12,7 +12,16 @@ from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
 from .. import observe
-from ..core.errors import AnswerRefused, BudgetExceeded, RunCancelled, StrettoError
+from ..core.errors import (
+    AnswerRefused,
+    BadInput,
+    BudgetExceeded,
+    DefinitionError,
+    Expired,
+    Rejected,
+    RunCancelled,
+    StrettoError,
+)
 from ..core.flow import AnyFlow, Options
 from ..core.result import Result
 from ..core.store import RunInfo
@@ -21,9 +30,9 @@ from ..journal.handle import Handle
 from ..journal.running import checked_run_id
 from ..journal.runtime import shown
 from .errors import explain, status_of_run
-from .flows import interactive
-from .output import command, one_line, out, out_json, readable, say, seconds, spending
-from .places import Disk, Place
+from .flows import interactive, title_of
+from .output import command, out, out_json, readable, say, seconds, spending
+from .places import Place
 from .progress import Progress, progress
 from .questions import Terminal, how_to_answer
 
@@ -36,6 +45,16 @@ def print_answer(result: Result[Any]) -> None:
         out(readable(answer).removesuffix("\n"))
 
 
+def tell(result: Result[Any], error: StrettoError | None, *, as_json: bool, present: Present = print_answer) -> None:
+    """Print a run's answer, or its error."""
+    if as_json:
+        out_json(_result_json(result, error))
+    elif result.ok:
+        present(result)
+    if error and result.status != "cancelled":
+        explain(error)
+
+
 def tracing(file: Path | None, content: bool) -> AbstractContextManager[object]:
     return observe.trace_to(file.resolve(), content=content) if file else nullcontext()
 
@@ -44,7 +63,8 @@ def drive(
     flow: AnyFlow,
     input: Any = ...,
     *,
-    path: Path | Place,
+    place: Place,
+    target: str | None = None,
     run_id: str | None = None,
     as_json: bool = False,
     quiet: bool = False,
@@ -52,33 +72,29 @@ def drive(
     present: Present = print_answer,
     **options: Unpack[Options],
 ) -> int:
-    """Run or continue a flow in the store at `path`, or in another place, and give the exit status.
+    """Run or continue a flow, which was loaded from `target`, and give the exit status.
 
     `present` prints a completed result, unless JSON is asked for. What keeps the run from starting is raised.
     """
-    place, began = Disk(path) if isinstance(path, Path) else path, time.monotonic()
-    run_id, asks = checked_run_id(run_id), not headless and interactive()
+    run_id, asks, began = checked_run_id(run_id), not headless and interactive(), time.monotonic()
     start = partial(place.start, flow, input, run_id)
+    watch = partial(progress, run_id, title_of(flow, target), place, quiet=quiet)
     with Interruption() as interruption:
         try:
-            result, error = run_loop(_attempts(start, options, interruption, quiet=quiet, asks=asks)), None
+            result, error = run_loop(_attempts(start, watch, options, interruption, asks=asks)), None
         except StrettoError as raised:
             result, error = _result_behind(raised, place, run_id), raised
 
-    if as_json:
-        out_json(result_json(result, error))
-    elif result.ok:
-        present(result)
-    if error and result.status != "cancelled":
-        explain(error)
+    tell(result, error, as_json=as_json, present=present)
     if not (quiet and result.ok and result.verified is not False):
         say(f"{_verdict(result)} {seconds(time.monotonic() - began)}: {spending(result.usage)}. Run {run_id}")
     if result.pending:
         say(how_to_answer(result.pending, run_id, place))
-    elif not result.ok:
+    elif _worth_resuming(result, error):
         spent = isinstance(error, BudgetExceeded) and not error.scope
         more = _doubled(place.store(run_id).info(run_id)) if spent else []
-        say(f"To continue:\n  {command('resume', run_id, *more, place=place)}")
+        say(f"To continue{', once that is mended' * (result.status == 'failed' and not more)}:")
+        say(f"  {command('resume', run_id, *more, place=place)}")
     return interruption.status if result.status == "cancelled" else status_of_run(result, error)
 
 
@@ -107,17 +123,22 @@ def _result_behind(error: StrettoError, place: Place, run_id: str) -> Result[Any
 
 
 async def _attempts(
-    start: Callable[[Options], Handle[Any]], options: Options, interruption: Interruption, *, quiet: bool, asks: bool
+    start: Callable[[Options], Handle[Any]],
+    watch: Callable[[], Progress],
+    options: Options,
+    interruption: Interruption,
+    *,
+    asks: bool,
 ) -> Result[Any]:
     """One attempt, and another whenever an answer typed on the terminal did not fit."""
     while True:
-        display = progress(quiet=quiet)
+        display = watch()
         if asks:
             options["on_question"] = Terminal(display.hidden).ask
         handle = start(options)
         try:
             with interruption.calling(handle.cancel), display.shown():
-                await _follow(handle, display, announce=not quiet)
+                await _follow(handle, display)
             result: Result[Any] = await handle.result()
             return result
         except AnswerRefused as error:
@@ -127,7 +148,7 @@ async def _attempts(
             options["answers"] = None
 
 
-async def _follow(handle: Handle[Any], display: Progress, *, announce: bool) -> None:
+async def _follow(handle: Handle[Any], display: Progress) -> None:
     async def redraw() -> None:
         while True:
             await asyncio.sleep(0.1)
@@ -136,8 +157,8 @@ async def _follow(handle: Handle[Any], display: Progress, *, announce: bool) -> 
     redrawing = asyncio.create_task(redraw())
     try:
         async for event in handle:
-            if event.seq == 1 and announce:
-                say(f"Run {handle.run_id}: {one_line(event.path)}")
+            if event.seq == 1:
+                display.begin()
             display.add(event)
     finally:
         redrawing.cancel()
@@ -172,7 +193,7 @@ class Interruption:
         yield
 
 
-def result_json(result: Result[Any], error: StrettoError | None) -> dict[str, Json]:
+def _result_json(result: Result[Any], error: StrettoError | None) -> dict[str, Json]:
     return {
         "run_id": result.run_id,
         "status": result.status,
@@ -191,6 +212,17 @@ def _verdict(result: Result[Any]) -> str:
     if result.ok:
         return {True: "Done and verified in", False: "Done, but NOT verified, in", None: "Done in"}[result.verified]
     return f"{'Stopped' if result.status == 'cancelled' else result.status.capitalize()} after"
+
+
+def _worth_resuming(result: Result[Any], error: StrettoError | None) -> bool:
+    """A no stands on every resume. A mistake that came before any work is mended by typing the command again."""
+    if isinstance(error, DefinitionError | BadInput):
+        return bool(result.usage.calls) or _has_finished_work(result)
+    return not (result.ok or isinstance(error, Rejected | Expired))
+
+
+def _has_finished_work(result: Result[Any]) -> bool:
+    return result.ok or any(map(_has_finished_work, result.steps))
 
 
 def _doubled(info: RunInfo | None) -> list[str]:

@@ -21,7 +21,11 @@ from .output import out_json, say
 
 DONE, FAILED, USAGE, PAUSED, UNVERIFIED = range(5)
 
-_IN_FLAGS = {"allow_changes=True": "--allow-changes", "retry_failed=True": "--retry-failed"}
+_IN_FLAGS = {
+    "allow_changes=True": "--allow-changes",
+    "retry_failed=True": "--retry-failed",
+    "limit tokens instead": "use --max-tokens instead",
+}
 _LIBRARIES = ("<", str(Path(__file__).parents[1]) + os.sep, *map(sysconfig.get_path, ("stdlib", "purelib")))
 
 

@@ -13,8 +13,8 @@ import typer
 
 from .. import definitions
 from ..core.flow import AnyFlow, Flow
-from ..core.store import RunInfo
 from ..core.values import Json
+from ..definitions.team import named_as
 from .errors import UsageError
 from .output import say
 
@@ -58,9 +58,16 @@ def short_name(target: str) -> str:
     return f"{file.stem}:{name}" if file else name
 
 
-def flow_of(info: RunInfo, target: str | None = None, *, headless: bool = False) -> AnyFlow:
-    """The flow of a stored run, or `target` in its place. This moves to the folder that the run began in."""
-    metadata = {**info.metadata, **({"target": origin(target)["target"]} if target else {})}
+def title_of(flow: AnyFlow, target: str | None) -> str:
+    """What to call a flow on the screen: its name or, if it was given none, that of its variable or file.
+
+    The flow is not renamed, because Python code must be able to resume the same run.
+    """
+    return named_as(short_name(target).removesuffix(":main"), flow).name if target else flow.name
+
+
+def flow_of(metadata: Mapping[str, Json], *, headless: bool) -> AnyFlow:
+    """The flow that a stored run's metadata names. This moves to the folder that the run began in."""
     with suppress(KeyError, OSError):  # the run may have come from another machine
         os.chdir(metadata["cwd"])
     if "target" in metadata:
@@ -69,7 +76,7 @@ def flow_of(info: RunInfo, target: str | None = None, *, headless: bool = False)
         from ..integrations.mcp.catalogue import rebuilt
 
         return rebuilt(metadata["mcp"])
-    raise UsageError(f"run {info.id} does not say which file its flow is in", fix="Name it with --flow FILE:NAME.")
+    raise UsageError("the run does not say which file its flow is in", fix="Name it with --flow FILE:NAME.")
 
 
 def dressed(flow: AnyFlow, metadata: Mapping[str, Json]) -> AnyFlow:

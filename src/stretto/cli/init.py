@@ -8,7 +8,7 @@ import typer
 
 from . import options as o
 from .errors import UsageError
-from .output import say
+from .output import out_json, say
 
 YAML = """\
 # Two agents argue side by side, and a third weighs what they say.
@@ -45,6 +45,7 @@ STARTERS = {".yaml": YAML, ".yml": YAML, ".py": PYTHON}
 def init(
     file: Annotated[Path, typer.Argument(metavar="[FILE]", help="A .yaml or .py file.")] = Path("flow.yaml"),
     force: o.Force = False,
+    as_json: o.AsJson = False,
 ) -> None:
     """Write a small flow to start from."""
     file = file / "flow.yaml" if file.is_dir() else file
@@ -53,5 +54,7 @@ def init(
     file.parent.mkdir(parents=True, exist_ok=True)
     o.unused(file, force).write_text(starter, "utf-8")
     words = "stretto", "run", str(file), "Move our team to a four-day week", "--model", "local:default"
+    if as_json:
+        out_json({"file": str(file), "command": shlex.join(words)})
     say(f"Wrote {file}. To run it on a small local model, which needs the `local` extra but no key:")
     say(f"  {shlex.join(words)}")

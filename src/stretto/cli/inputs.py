@@ -51,7 +51,12 @@ def parameters(flow: AnyFlow) -> dict[str, Parameter]:
     """The inputs that a flow takes by name, if it declares any."""
     if isinstance(flow, Function) and not (signature := flow.signature).only:
         return {n: Parameter(signature.codecs[n], p.default is p.empty) for n, p in signature.parameters.items()}
-    if is_typeddict(kind := flow.input_type):
+    return fields_of(flow.input_type)
+
+
+def fields_of(kind: Any) -> dict[str, Parameter]:
+    """The fields of a pydantic model, or of a flow file's record."""
+    if is_typeddict(kind):
         return {n: Parameter(codec(hint), n in kind.__required_keys__) for n, hint in get_type_hints(kind).items()}
     return {n: Parameter(codec(f.annotation), f.is_required()) for n, f in getattr(kind, "model_fields", {}).items()}
 

@@ -16,7 +16,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress as Bar, TextCo
 from rich.text import Text
 
 from ..core.events import Asked, Delta, Emitted, Event, Finished, Started, Warned
+from ..journal.steps import StepInfo, read_steps
 from .output import MARKS, count, one_line, say, seconds
+from .places import Place
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 BREADTHS = (12, 6, 3, 1)
@@ -26,10 +28,14 @@ Advance = Callable[[object], None]
 """Counts one more as done. Its argument is shown beside the count."""
 
 
-def progress(*, quiet: bool) -> Progress:
+def progress(run_id: str, title: str, place: Place, *, quiet: bool) -> Progress:
     if quiet:
         return Progress()
-    return Tree(console) if (console := _screen()) else Lines()
+    heading = f"Run {run_id}: {one_line(title)}"
+    if not (console := _screen()):
+        return Lines(heading)
+    store = place.store(run_id)
+    return Tree(heading, title, console, read_steps(store.records(run_id)) if store.info(run_id) else None)
 
 
 def _screen() -> Console | None:
@@ -64,7 +70,14 @@ def bar(total: int, noun: str, *, quiet: bool) -> Iterator[Advance]:
 
 
 class Progress:
-    """Shows only warnings."""
+    """Shows only its heading and warnings."""
+
+    def __init__(self, heading: str = "") -> None:
+        self._heading = heading
+
+    def begin(self) -> None:
+        if self._heading:
+            say(self._heading)
 
     def add(self, event: Event) -> None:
         if isinstance(event, Warned):
@@ -112,19 +125,37 @@ class Step:
     running: dict[Step, None] = field(default_factory=dict)
     ended: deque[Step] = field(default_factory=lambda: deque(maxlen=BREADTHS[0]))
     statuses: Counter[str] = field(default_factory=Counter)
+    recalled: dict[str, Step] = field(default_factory=dict)
 
     def finish(self, event: Finished) -> None:
         self.status, self.duration = event.status, event.duration
         self.note = event.error["message"] if event.error and not self.statuses["failed"] else ""
-        more, step = event.usage.total_tokens - self.tokens, self
-        self.tokens += more
-        while step.parent:
-            step = step.parent
-            step.tokens += more
+        self._charge(event.usage.total_tokens - self.tokens)
         if self.parent:
             del self.parent.running[self]
             self.parent.ended.append(self)
             self.parent.statuses[self.status] += 1
+
+    def recall(self, child: StepInfo) -> None:
+        """Show a child that an earlier attempt completed, and whose replay sends no events."""
+        step = self.recalled[child.name] = Step(child.name, child.started, self, child.status, note="done earlier")
+        step.duration = (child.ended or child.started) - child.started
+        step._charge(child.usage.total_tokens)
+        self.ended.append(step)
+        self.statuses[step.status] += 1
+
+    def start(self, child: Step) -> None:
+        self.running[child] = None
+        if stale := self.recalled.pop(child.name, None):  # a change has made it run again
+            self._charge(-stale.tokens)
+            self.statuses -= Counter([stale.status])
+            if stale in self.ended:
+                self.ended.remove(stale)
+
+    def _charge(self, tokens: int) -> None:
+        self.tokens += tokens
+        if self.parent:
+            self.parent._charge(tokens)
 
     def rows(self, breadth: int, depth: int = 0) -> Iterator[Text]:
         yield self._row(depth)
@@ -148,7 +179,10 @@ class Step:
 
 
 class Tree(Progress):
-    def __init__(self, console: Console) -> None:
+    def __init__(self, heading: str, title: str, console: Console, earlier: StepInfo | None) -> None:
+        super().__init__(heading)
+        self._title = title
+        self._earlier = {step.path: step.steps for step in earlier.walk()} if earlier else {}
         self._live = Live(console=console, auto_refresh=False, transient=True)
         self._open: dict[str, Step] = {}
         self._root: Step | None = None
@@ -159,9 +193,12 @@ class Tree(Progress):
         match event:
             case Started():
                 above, _, name = event.path.rpartition("/")
-                step = self._open[event.path] = Step(name, event.time, self._open.get(above))
+                step = self._open[event.path] = Step(name if above else self._title, event.time, self._open.get(above))
                 if step.parent:
-                    step.parent.running[step] = None
+                    step.parent.start(step)
+                for child in self._earlier.pop(event.path, ()):
+                    if child.status == "completed":
+                        step.recall(child)
                 self._root = self._root or step
             case Finished() if step:
                 self._open.pop(event.path).finish(event)

@@ -84,6 +84,7 @@ class Terminal:
 
     async def ask(self, question: Question) -> Answer | None:
         async with self._turn:
+            await asyncio.sleep(0)  # so that what happened before the question is printed before it
             with self._hide_progress():
                 say(f"\n{describe(question)}")
                 _drop_typeahead()

@@ -10,10 +10,10 @@ import typer
 from ..core.errors import StrettoError
 from ..journal.offline import read_export, replay_sync
 from . import options as o
-from .driving import print_answer, result_json
-from .errors import explain, status_of_run
+from .driving import tell
+from .errors import status_of_run
 from .flows import dressed, load_flow
-from .output import out_json, say
+from .output import say
 
 
 def replay(
@@ -31,11 +31,6 @@ def replay(
         if not hasattr(raised, "result"):
             raise
         result, error = raised.result, raised
-    if as_json:
-        out_json(result_json(result, error))
-    elif result.ok:
-        print_answer(result)
-    if error:
-        explain(error)
+    tell(result, error, as_json=as_json)
     say(f"Replayed run {info.id}: {result.status}. Nothing was spent.")
     raise typer.Exit(status_of_run(result, error))

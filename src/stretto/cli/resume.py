@@ -58,17 +58,18 @@ def resume(
         answers.append((id, Answer(True, value_for(pending.get(id), typed), by, reason)))
     if twice := [id for id, times in Counter(id for id, _ in answers).items() if times > 1]:
         raise UsageError(f"question {twice[0]} has two answers", fix="Give it one.")
-    moved = {"target": origin(target)["target"]} if target else {}
+    metadata = {**info.metadata, **({"target": origin(target)["target"]} if target else {})}
     limits = max_usd, max_tokens, max_calls
     account = Account(SQLiteStore(store), info.metadata["batch"], limits) if "batch" in info.metadata else None
     with tracing(trace, trace_content):
         status = drive(
-            flow_of(info, target, headless=headless),
-            path=place,
+            flow_of(metadata, headless=headless),
+            place=place,
+            target=metadata.get("target"),
             run_id=run_id,
             model=model,
             budget=account or o.budget_of(*limits, info.budget),
-            metadata=moved | (account.metadata if account else {}),
+            metadata=metadata | (account.metadata if account else {}),
             answers=dict(answers),
             retry_failed=retry_failed,
             allow_changes=allow_changes,

@@ -9,6 +9,7 @@ from .driving import drive
 from .flows import load_flow, origin
 from .inputs import text_of
 from .output import out
+from .places import Disk
 
 
 def review(
@@ -28,7 +29,7 @@ def review(
     status = drive(
         load_flow("review", headless=True),
         {"base": commits, "spec": spec and text_of(spec)},
-        path=store,
+        place=Disk(store),
         model=model,
         budget=o.budget_of(max_usd, max_tokens, max_calls),
         metadata=origin("review"),

@@ -14,6 +14,7 @@ from typing import Any
 
 from ..core.errors import suggest
 from ..core.flow import AnyFlow
+from ..core.functions import Function
 from ..core.values import Json
 from .errors import UsageError
 from .inputs import (
@@ -26,6 +27,7 @@ from .inputs import (
     parameters,
     parse_json,
     read_text,
+    takes,
     too_large,
 )
 
@@ -61,9 +63,16 @@ class Row:
         row = Row(self.place, chosen or {name: cell for name, cell in self.cells.items() if name not in without})
         if named := row._named(parameters(flow)):
             return by_name(flow, named)
-        if not columns and (name := row.column("input")):
+        if not columns and (name := row._lone(flow) or row.column("input")):
             return fitted(flow.input_codec, row.cells[name])
         return fitted(flow.input_codec, *row.cells.values()) if len(row.cells) == 1 else row.cells
+
+    def _lone(self, flow: AnyFlow) -> str | None:
+        """The column named after a function's one parameter, unless that is meant for the whole row."""
+        if not isinstance(flow, Function) or len(flow.signature.parameters) != 1:
+            return None
+        wants_a_row = flow.input_type is not Any and takes(flow.input_codec, self.cells)
+        return None if wants_a_row else self.column(*flow.signature.parameters)
 
     def _named(self, wanted: Mapping[str, Parameter]) -> dict[str, Json]:
         """The cells for a flow's named inputs, if all that it requires are here. An empty cell leaves a default."""

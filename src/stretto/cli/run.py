@@ -1,20 +1,24 @@
 """`stretto run`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from ..core.functions import Function
 from . import options as o
 from .driving import drive, tracing
+from .errors import UsageError
 from .flows import Moment, dressed, load_flow, origin
-from .inputs import input_of
+from .inputs import input_of, parameters
+from .output import say
 from .places import place_of
 
 
 def run(
     target: o.Target,
-    input: Annotated[
-        str | None, typer.Argument(metavar="[INPUT]", help="Text, @FILE, or - for the standard input.")
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[INPUT]", help="Text, @FILE, or - for the standard input.")
     ] = None,
     named: Annotated[
         list[str] | None, typer.Option("--set", "-s", metavar="NAME=VALUE", help="A named input. VALUE may be @FILE.")
@@ -29,6 +33,12 @@ def run(
         list[str] | None, typer.Option(metavar="COMMAND", help='Needs no approval in the shell tool, such as "pytest".')
     ] = None,
     sandbox: Annotated[bool, typer.Option("--sandbox", help="Run the shell tool in bubblewrap.")] = False,
+    readable: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--sandbox-read", exists=True, metavar="PATH", help="Sandbox, and show it this, such as ~/.cargo."
+        ),
+    ] = None,
     run_id: o.NewRunId = None,
     label: Annotated[str | None, typer.Option(metavar="TEXT", help="A word to find and group runs by.")] = None,
     store: o.Store = o.DEFAULT_STORE,
@@ -41,17 +51,24 @@ def run(
     as_json: o.AsJson = False,
 ) -> None:
     """Run a flow. The answer goes to stdout, and progress to stderr."""
-    place = place_of(store, temporal, task_queue, confirm=confirm, allow=allow, sandbox=sandbox, trace=trace)
+    if words and len(words) > 1:
+        fix = "Put quotes around text with spaces. For several files, use `stretto batch`."
+        raise UsageError(f"INPUT is one argument, but there are {len(words)}", fix=fix)
+    chosen = {"confirm": confirm, "allow": allow, "sandbox": [str(p.absolute()) for p in readable or ()] or sandbox}
+    place = place_of(store, temporal, task_queue, **chosen, trace=trace)
     earlier = place.store(run_id).info(run_id) if run_id else None
-    chosen = {"confirm": confirm, "allow": allow, "sandbox": sandbox, "label": label}
-    metadata = {**(earlier.metadata if earlier else {}), **origin(target), **{k: v for k, v in chosen.items() if v}}
+    noted = {name: value for name, value in {**chosen, "label": label}.items() if value}
+    metadata = {**(earlier.metadata if earlier else {}), **origin(target), **noted}
     flow = dressed(load_flow(target, headless=headless), metadata)
-    given = input_of(flow, input, is_json=is_json, named=named or ())
+    given = input_of(flow, words[0] if words else None, is_json=is_json, named=named or ())
+    if given is ... and not (earlier or quiet or parameters(flow) or isinstance(flow, Function)):
+        say("Running without an INPUT. It may be text, @FILE, or - for the standard input.", "yellow")
     with tracing(trace, trace_content):
         status = drive(
             flow,
             None if given is ... and not earlier else given,
-            path=place,
+            place=place,
+            target=target,
             run_id=run_id,
             model=model,
             budget=o.budget_of(max_usd, max_tokens, max_calls, earlier.budget if earlier else None),

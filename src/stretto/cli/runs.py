@@ -43,6 +43,8 @@ def list_runs(
         out(table([("ID", "STATUS", "STARTED", "TOKENS", "COST", "FLOW"), *map(_row, listed)], right=(3, 4)))
     else:
         say(f"There are no {'such ' * bool(status or label)}runs in {store}.")
+        if others := [str(file) for file in sorted(o.DEFAULT_STORE.parent.glob("*.db")) if file != store]:
+            say(f"For others, such as a batch's, give --store one of: {', '.join(others)}")
     if len(found) > len(listed):
         say(f"These are the newest {limit:,}. --limit 0 lists all.")
 
