@@ -407,7 +407,7 @@ async def test_no_argument_is_lost(capsys):
 def test_a_type_checker_follows_types_through_a_chain(tmp_path):
     (tmp_path / "program.py").write_text("""
 from typing import Literal, assert_type
-from stretto import Agent, Approval, Ask, flow, step
+from stretto import Agent, Approval, Ask, Guarded, Loop, Reflect, flow, step
 
 counter = Agent("counter", output=list[int])
 
@@ -418,6 +418,8 @@ def total(numbers: list[int]) -> int: return sum(numbers)
 async def main(text: str) -> int: return await total(await counter(text))
 
 assert_type((Agent("a") >> counter >> Approval() >> total).run_sync("x").output, int)
+assert_type(Guarded(Loop(Reflect(counter, Agent("critic")))).run_sync("x").output, list[int])
+Reflect(lambda text: text, Agent("critic")) >> total
 Agent("a", output=Literal["y", "n"])
 assert_type(Ask("Age?", output=int).run_sync().output, int)
 Agent("a") >> total  # type: ignore[operator]

@@ -15,7 +15,7 @@ from .errors import (
 )
 from .fingerprint import tuning
 from .flow import AnyFlow, Flow, In, Out
-from .functions import FlowFunction, FlowLike, Step, as_flow, by_name
+from .functions import FlowFunction, FlowLike, Giving, Step, as_flow, by_name
 from .result import Result
 from .runtime import Effect, RunContext
 from .usage import Usage
@@ -23,9 +23,8 @@ from .values import Json, as_text, codec, plain
 
 __all__ = [
     "MAX_CONCURRENT", "AnyFlow", "BadInput", "Budget", "Call", "DefinitionError", "Effect", "Flow", "FlowFunction",
-    "FlowLike", "Group", "In", "InvalidOutput", "Json", "LimitExceeded", "Out", "Result", "RunContext", "Step",
-    "StrettoError", "TooFewSucceeded", "Usage", "as_flow", "as_text", "ask", "blame", "by_name", "call_with", "codec",
-    "configure", "draft", "emit", "gather", "now", "perform", "plain", "random", "require_inline",
-    "setting", "sleep", "suggest",
-    "tuning", "warn",
+    "FlowLike", "Giving", "Group", "In", "InvalidOutput", "Json", "LimitExceeded", "Out", "Result", "RunContext",
+    "Step", "StrettoError", "TooFewSucceeded", "Usage", "as_flow", "as_text", "ask", "blame", "by_name", "call_with",
+    "codec", "configure", "draft", "emit", "gather", "now", "perform", "plain", "random", "require_inline", "setting",
+    "sleep", "suggest", "tuning", "warn",
 ]  # fmt: skip

@@ -9,7 +9,7 @@ from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
 from types import MethodType
-from typing import Any, Protocol, Self, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, TypeVar, overload
 
 from .budget import Budget
 from .callbacks import call_anywhere, is_async
@@ -27,6 +27,21 @@ A = TypeVar("A")
 B = TypeVar("B")
 FlowLike: TypeAlias = AnyFlow | Callable[..., Any]
 """What a pattern's slot takes: a flow, or a bare function, which becomes a step."""
+
+
+class _Def(Protocol):
+    """A function. Unlike `Callable`, no flow matches it, which would keep a type checker from choosing."""
+
+    __name__: str
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+if TYPE_CHECKING:
+    Giving: TypeAlias = Flow[Any, A, Any] | _Def | partial[Any]
+    """`FlowLike`, for a slot whose output is the pattern's own."""
+else:
+    Giving = Flow[Any, A, Any] | Callable[..., Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -16,7 +16,9 @@ try:
     from opentelemetry.semconv.attributes.error_attributes import ERROR_TYPE
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 except ImportError as missing:
-    raise DefinitionError("OpenTelemetry is not installed", fix="Install Stretto with its `otel` extra.") from missing
+    raise DefinitionError(
+        "OpenTelemetry is not installed", fix='Install the extra: pip install ".[otel]" in a clone.'
+    ) from missing
 
 _OPERATIONS = {Kind.LLM: "chat", Kind.AGENT: "invoke_agent", Kind.TOOL: "execute_tool"}
 _TWINS = {

@@ -34,7 +34,9 @@ try:
     from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
     from starlette.routing import Mount, Route
 except ImportError as missing:
-    raise DefinitionError("the viewer is not installed", fix="Install Stretto with its `ui` extra.") from missing
+    raise DefinitionError(
+        "the viewer is not installed", fix='Install the extra: pip install ".[ui]" in a clone.'
+    ) from missing
 
 MAX_ANSWER = 10_000_000
 """Bytes in an answer."""

@@ -8,14 +8,14 @@ from typing import Any
 
 from ..agents.guardrails import as_guardrails, guarded
 from ..agents.handoff import POLICIES, Policy, check_policy
-from ..core import Flow, FlowLike, In, Out, as_flow, configure, draft, setting
+from ..core import Flow, FlowLike, Giving, In, Out, as_flow, configure, draft, setting
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Guarded(Flow[In, Out]):
     """Checks a flow's input and output. It is part of the definition, so a resume cannot leave it out."""
 
-    flow: FlowLike
+    flow: Giving[Out]
     _: KW_ONLY
     input_guardrails: Sequence[FlowLike] = ()
     output_guardrails: Sequence[FlowLike] = ()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ..core import Flow, FlowLike, In, LimitExceeded, Out, Result, as_flow, draft, emit, plain, tuning
+from ..core import Flow, FlowLike, Giving, In, LimitExceeded, Out, Result, as_flow, draft, emit, plain, tuning
 from .briefs import Brief, Wording, the_task
 from .checks import JUDGE, holds, judge
 from .decisions import Verdict, most_calls
@@ -38,7 +38,7 @@ class Loop(Flow[In, Out, LoopResult[Out]]):
     Plain code gets its own last output. An agent gets the task, that output and the judge's feedback.
     """
 
-    body: FlowLike
+    body: Giving[Out]
     _: KW_ONLY
     judge: FlowLike | None = None
     until: str | Callable[..., Any] | None = None

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from ..core import AnyFlow, Flow, FlowLike, In, Out, Result, as_flow, call_with, draft, emit, now, warn
+from ..core import AnyFlow, Flow, FlowLike, Giving, In, Out, Result, as_flow, call_with, draft, emit, now, warn
 from .briefs import Brief, Wording, the_task
 from .checks import JUDGE, NO_FEEDBACK, judge, review
 from .command import CheckFailed
@@ -55,7 +55,7 @@ class ReflectResult(Result[Out]):
 class Reflect(Flow[In, Out, ReflectResult[Out]]):
     """The producer revises its own draft until the check and every critic pass it. Only then is it verified."""
 
-    producer: FlowLike
+    producer: Giving[Out]
     critics: FlowLike | Sequence[FlowLike] | Mapping[str, FlowLike] = ()
     """They see the task and the draft, and nothing of how it was made."""
     _: KW_ONLY

@@ -37,7 +37,9 @@ class Sequential(Flow[In, Out]):
 
     @property
     def output_type(self) -> Any:
-        return as_node(self.steps[-1]).target.output_type
+        nodes = map(as_node, reversed(self.steps))
+        givers = (node for node in nodes if node.transform or not isinstance(node.flow, Approval))
+        return next((node.target.output_type for node in givers), Any)
 
     async def execute(self, input: Any) -> Any:
         results: dict[str, Result[Any]] = {}

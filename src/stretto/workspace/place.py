@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core import Flow, FlowLike, In, Out, as_flow, configure, tuning
+from ..core import Flow, Giving, In, Out, as_flow, configure, tuning
 from .git import located
 from .shell import require_bubblewrap
 
@@ -18,7 +18,7 @@ from .shell import require_bubblewrap
 class Workspace(Flow[In, Out]):
     """Runs a flow with its file tools, shell and commands in a directory. What is not set here is inherited."""
 
-    flow: FlowLike
+    flow: Giving[Out]
     directory: str | os.PathLike[str] = "."
     """Relative to the enclosing workspace, or else to the process's directory."""
     _: KW_ONLY
