@@ -10,7 +10,7 @@ from typing_extensions import TypeForm, TypeVar
 
 from ..core.effects import blame, configure
 from ..core.errors import InvalidOutput, LimitExceeded
-from ..core.fingerprint import structure_of, tuning
+from ..core.fingerprint import tuning
 from ..core.flow import Flow
 from ..core.frame import Frame, here
 from ..core.functions import FlowLike, Step
@@ -46,6 +46,9 @@ class _Setup(NamedTuple):
     output: Output | None
     orders: str
     writes: bool
+
+
+_PLAIN = _Setup({}, (), None, "", False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,9 +110,12 @@ class Agent(Flow[Any, Out, AgentResult[Out]]):
             self._set(instructions=Step(self.instructions, name="instructions", idempotent=True))
         if (self._limiter and self._limiter.size) != self.max_concurrent:
             self._set(_limiter=self.max_concurrent and Limiter(self.max_concurrent))
-        self._set(_setup=self._prepare(), _structure=structure_of(self))  # now, so that no error waits for a run
+        self._set(_setup=self._prepare())
+        self._settle()
 
     def _prepare(self) -> _Setup:
+        if not (self.tools or self.return_contract or self.require_evidence) and self.output is str:
+            return _PLAIN
         tools = {tool.name: tool for tool in map(as_tool, self.tools)}
         self._require(len(tools) == len(self.tools), "two of its tools have one name", "Rename one of them.")
         specs = tuple(tool.spec for tool in tools.values() if not isinstance(tool, Toolset))

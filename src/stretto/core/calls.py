@@ -44,12 +44,14 @@ async def run_call(frame: Frame) -> Result[Any]:
             result = frame.edit or _as_result(frame, await flow.execute(frame.input))
         finally:
             frame.closed = True
-            claims.pop(frame, None)
+            if claims:
+                claims.pop(frame, None)
             current.reset(token)
             if deadline:
                 deadline.close()
-            for _ in range(frame.interrupts):
-                task.uncancel()
+            if frame.interrupts:
+                for _ in range(frame.interrupts):
+                    task.uncancel()
             if frame.guests:
                 await stop(frame.guests)
     except Exception as raised:
@@ -128,7 +130,7 @@ def _as_error(raised: BaseException, frame: Frame) -> StrettoError:
 
 def _steps(frame: Frame) -> list[Result[Any]]:
     # Calls made inside a step are not made again on resume, so they are not shown on the first run either.
-    return [] if frame.inside else [child.result for child in frame.children if child.result]
+    return [] if frame.inside else [child for child in frame.children if isinstance(child, Result)]
 
 
 def finish(
@@ -162,9 +164,11 @@ def finish(
         runtime.leave(frame, result)
     if frame.on_end:
         frame.on_end(frame)
-    # Without these, what is left of the call is freed at once rather than by the cycle collector.
-    frame.children.clear()
-    frame.input = frame.shown = frame.on_end = None
+    if parent:
+        parent.children[frame.place] = result
+    else:
+        frame.input = frame.shown = None  # the root is freed only by the cycle collector
+    frame.on_end = None
     return result
 
 

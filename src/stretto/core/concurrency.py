@@ -36,12 +36,12 @@ class Group:
     """
 
     def __init__(self) -> None:
-        self._frames: list[Frame] = []
+        self._results: list[Result[Any] | None] = []
         self._waiting: dict[Frame, int] = {}  # started, and not yet handed over by next()
         self._counted: dict[Frame, None] = {}  # those of them that take up room
         self._full = False
         self._ended: OrderedDict[Frame, None] = OrderedDict()
-        self._recorded: list[tuple[int, int]] = []
+        self._recorded: list[tuple[int, int, Frame]] = []
         self._changed = asyncio.Event()
 
     async def __aenter__(self) -> Self:
@@ -56,9 +56,8 @@ class Group:
             await stop(frame.task for frame in self._waiting)
         finally:
             del self._frame.runtime.groups[self]
-            for frame in self._waiting:
-                if frame.result is None:  # cancelled before it could start
-                    finish(frame, "cancelled")
+            for frame, index in self._waiting.items():
+                self._results[index] = frame.result or finish(frame, "cancelled")  # before it could start
 
     def __len__(self) -> int:
         """How many results `next()` has still to give."""
@@ -67,15 +66,15 @@ class Group:
     @property
     def results(self) -> list[Result[Any]]:
         """After the block: every call's result, cancelled ones too, in the order they were started."""
-        return [frame.result for frame in self._frames if frame.result]
+        return [result for result in self._results if result]
 
     def start(self, flow: AnyFlow, input: Any, name: str | None = None, tag: object = None) -> int:
         """Start a call, and return its number in this group."""
-        frame, index = self._frame.child(flow, input, name, tag), len(self._frames)
-        self._frames.append(frame)
+        frame, index = self._frame.child(flow, input, name, tag), len(self._results)
+        self._results.append(None)
         self._waiting[frame], self._counted[frame] = index, None
         if (place := frame.runtime.ended_at(frame)) is not None:
-            heapq.heappush(self._recorded, (place, index))
+            heapq.heappush(self._recorded, (place, index, frame))
         frame.on_end, frame.task = self._note_end, frame.runtime.loop.create_task(run_call(frame))
         return index
 
@@ -84,11 +83,11 @@ class Group:
         self._changed.set()
 
     def _ready(self) -> Frame | None:
-        frame = self._frames[self._recorded[0][1]] if self._recorded else next(iter(self._ended), None)
+        frame = self._recorded[0][2] if self._recorded else next(iter(self._ended), None)
         return frame if frame in self._ended else None
 
     async def has_room(self, limit: int) -> bool:
-        """Whether another call may start under a limit on concurrency. If not, `next()` has a result ready.
+        """Wait until another call may start under a limit on concurrency, or else until `next()` has a result.
 
         Calls that wait for a person are set aside rather than pause the run, unless `limit` is 1, which keeps order.
         """
@@ -97,7 +96,7 @@ class Group:
             self._full = limit > 1
             await self._changed.wait()
             self._full = False
-        return len(self._counted) < limit
+        return not self._ready()
 
     def set_askers_aside(self) -> bool:
         """Called when nothing else can move. Says whether that made room for a call that is waiting to start."""
@@ -120,7 +119,8 @@ class Group:
             heapq.heappop(self._recorded)
         del self._ended[frame]
         self._counted.pop(frame, None)
-        return self._waiting.pop(frame), hand_over(frame)
+        self._results[index := self._waiting.pop(frame)] = frame.result
+        return index, hand_over(frame)
 
 
 async def gather(

@@ -71,29 +71,32 @@ def _identifying(kind: type) -> list[tuple[str, Any]]:
 
 def _fields(value: Any, children: list[Any]) -> Json:
     # A field at its default is left out, so that a release can add options without refusing stored runs.
-    given = ((name, getattr(value, name), default) for name, default in _identifying(value.__class__))
-    return {name: _describe(item, children) for name, item, default in given if item != default}
+    described = {}
+    for name, default in _identifying(value.__class__):
+        if (item := getattr(value, name)) is not default and item != default:
+            described[name] = _describe(item, children)
+    return described
 
 
 def _describe(value: Any, children: list[Any]) -> Json:
     if value is None or type(value) in (str, int, float, bool):
         return value
+    if isinstance(value, list | tuple):
+        return [_describe(item, children) for item in value]
+    if hasattr(type(value), "outline"):
+        children.append(value)
+        return value.name
+    if hasattr(type(value), "complete"):  # a model counts by name; its endpoint and key do not
+        return getattr(value, "name", type(value).__name__)
+    if hasattr(type(value), "__dataclass_fields__"):
+        return _fields(value, children)
     if isinstance(value, type) or get_origin(value):
         with suppress(NotRecordable, TypeError, RuntimeError):  # a class with no schema is a callback, known by name
             return codec(value).adapter.json_schema()
-    if isinstance(outline := getattr(value, "outline", None), Outline):
-        children.append(value)
-        return outline.name
-    if isinstance(value, list | tuple):
-        return [_describe(item, children) for item in value]
     if isinstance(value, Mapping):
         return {str(key): _describe(item, children) for key, item in value.items()}
     if isinstance(value, set | frozenset):
         return sorted(map(str, value))
     if isinstance(value, os.PathLike | re.Pattern | Enum):
         return str(value)
-    if hasattr(value, "complete"):  # a model counts by name; its endpoint and key do not
-        return getattr(value, "name", type(value).__name__)
-    if dataclasses.is_dataclass(value):
-        return _fields(value, children)
     return [getattr(value, "__name__", type(value).__name__), str(getattr(value, "version", ""))]

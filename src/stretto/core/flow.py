@@ -103,6 +103,10 @@ class Flow(Generic[In, Out, Returns]):
         for name, value in fields.items():
             object.__setattr__(self, name, value)
 
+    def _settle(self) -> None:
+        """Work out now, at the end of `__post_init__`, what the first run otherwise would."""
+        self._set(_structure=structure_of(self))
+
     def _require(self, condition: object, problem: str, fix: str) -> None:
         if not condition:
             raise DefinitionError(problem, path=self.name, fix=fix)

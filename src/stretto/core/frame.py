@@ -31,18 +31,19 @@ class Frame:
     """Internal state of a call. Its key and path are fixed here, when the flow is called, not when it starts."""
 
     __slots__ = (
-        "__weakref__", "_counts", "asking", "budget", "charges", "children", "closed", "deadlines", "depth",
-        "doom", "draft", "edit", "ended_before", "flow", "guests", "input", "inside", "interrupts", "key",
-        "last_effect", "ledgers", "listeners", "loose", "name", "on_end", "parent", "path", "result", "runtime",
-        "settings", "shown", "started", "task", "warnings",
+        "__weakref__", "_counts", "asking", "budget", "charges", "children", "closed", "deadlines", "depth", "doom",
+        "draft", "edit", "ended_before", "flow", "guests", "input", "inside", "interrupts", "key", "last_effect",
+        "ledgers", "listeners", "loose", "name", "on_end", "parent", "path", "place", "result", "runtime", "settings",
+        "shown", "started", "task", "warnings",
     )  # fmt: skip
     task: asyncio.Task[Any]
+    place: int  # among its parent's children
 
     def __init__(self, runtime: Runtime, parent: Frame | None, flow: AnyFlow, input: Any, name: str) -> None:
         self.runtime, self.parent, self.flow, self.input, self.name = runtime, parent, flow, input, name
         self.started, self.interrupts, self.last_effect = 0.0, 0, ""
         self.closed = self.ended_before = self.asking = False
-        self.children: list[Frame] = []
+        self.children: list[Frame | Result[Any]] = []  # each gives way to its result
         self.charges: list[Usage] = []
         self.warnings: list[str] | None = None
         self.budget: Budget | None = None  # given at the call, on top of the flow's own
@@ -80,6 +81,7 @@ class Frame:
             fix = "Await it inside the flow, or use .run(detached=True) for a run of its own."
             raise DefinitionError(f"{name} was called after this flow had ended", path=self.path, fix=fix)
         frame = Frame(self.runtime, self, flow, input, name if tag is None else f"{name}[{tag}]".replace("/", "|"))
+        frame.place = len(self.children)
         self.children.append(frame)
         return frame
 
@@ -115,7 +117,7 @@ class Frame:
 
     def all_asking(self) -> bool:
         """Whether every branch under this call is at a question, and none awaits something unknown to the runtime."""
-        running = [child for child in self.children if child.result is None]
+        running = [child for child in self.children if isinstance(child, Frame)]
         guests = sum(not task.done() for task in self.guests or ())
         return self.asking or (bool(running) and guests <= len(running) and all(map(Frame.all_asking, running)))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Mapping
+from typing import Any
 
 from ..core.store import Record, RunInfo, RunStatus
 from ..core.values import Json
@@ -66,14 +67,12 @@ class MemoryStore:
 class _MemoryLog:
     def __init__(self, store: MemoryStore, run_id: str) -> None:
         self._store, self._run_id = store, run_id
-        self._journal = store._records.setdefault(run_id, [])
-        self.info, self.records = store.info(run_id), self._journal.copy()
+        journal = store._records.setdefault(run_id, [])
+        self.info, self.records = store.info(run_id), journal.copy()
+        self.append: Any = journal.append
 
     def describe(self, info: RunInfo) -> None:
         self._store._infos[self._run_id] = info
-
-    def append(self, record: Record) -> None:
-        self._journal.append(record)
 
     def sync(self) -> None:
         return None

@@ -6,7 +6,7 @@ import asyncio
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 from ..core.budget import Quote
@@ -90,7 +90,7 @@ class ModelCall(Effect):
             elif message.files:
                 parts += [file.data for file in message.files]
         # The journal has the earlier turns already, so only what follows the model's last one is shown.
-        self.input = {"messages": [message.to_json() for message in request.messages[start:]]}
+        self.input = {"messages": list(map(_shown, request.messages[start:]))}
         if request.tools or request.schema or request.temperature is not None or request.reasoning or request.options:
             given = {name: getattr(request, name) for name in ("schema", "temperature", "reasoning")}
             settings = {name: value for name, value in given.items() if value is not None}
@@ -123,9 +123,7 @@ class ModelCall(Effect):
         size = self._size + sum(
             len(m.text.encode("utf-8", "surrogatepass")) - len(m.text) for m in self.request.messages
         )
-        return Quote(
-            name_of(self.model), self._tokens(size, 2), self.request.max_tokens, getattr(self.model, "price", None)
-        )
+        return Quote(name_of(self.model), self._tokens(size, 2), self.request.max_tokens, self.price)
 
     def _estimated(self, output_characters: int, limit: int | None) -> Usage:
         output = -(-output_characters // 4)
@@ -187,6 +185,16 @@ class ModelCall(Effect):
     def _on_delta(self, context: RunContext, kind: Literal["text", "reasoning"], text: str) -> None:
         self._streamed += len(text)
         context.frame.send(Delta(text, kind))
+
+
+def _shown(message: Message) -> Json:
+    return _instructions(message.text) if message.role == "system" and len(message.text) < 20_000 else message.to_json()
+
+
+@lru_cache(maxsize=256)
+def _instructions(text: str) -> Json:
+    """One copy for all the records that show them."""
+    return Message("system", text).to_json()
 
 
 def _resolve(spec: Any) -> Model:

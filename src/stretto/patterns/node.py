@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from ..core import AnyFlow, DefinitionError, FlowLike, Result, as_flow, require_inline, tuning
@@ -45,7 +44,7 @@ class Context:
         return {name: getattr(self, name) for name in NAMES if name in source}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Node:
     """A flow with the shaping of its input. `deps` and `priority` are for a `Dag`."""
 
@@ -56,26 +55,23 @@ class Node:
     timeout: float | None = tuning(None)
     deps: Sequence[str] = ()
     priority: int = tuning(0)
+    target: AnyFlow = field(init=False, compare=False, repr=False)
+    """The flow to call, under the node's timeout if that is the shorter."""
 
     def __post_init__(self) -> None:
         if isinstance(self.deps, str):
             raise DefinitionError(f'deps="{self.deps}" is not a list', fix=f'Write deps=["{self.deps}"].')
-        vars(self).update(flow=as_flow(self.flow), deps=tuple(self.deps))
+        flow = target = as_flow(self.flow)
+        if self.timeout is not None and not (flow.timeout and flow.timeout <= self.timeout):
+            target = flow.replace(timeout=self.timeout)
+        for name, value in (("flow", flow), ("target", target), ("deps", tuple(self.deps))):
+            object.__setattr__(self, name, value)
         for name in ("transform", "when"):
             require_inline(getattr(self, name), name)
         if isinstance(self.transform, str):
             template(self.transform, NAMES)
         if isinstance(self.when, str):
             condition(self.when, NAMES)
-        _ = self.target
-
-    @cached_property
-    def target(self) -> AnyFlow:
-        """The flow to call, under the node's timeout if that is the shorter."""
-        flow = as_flow(self.flow)
-        if self.timeout is None or (flow.timeout and flow.timeout <= self.timeout):
-            return flow
-        return flow.replace(timeout=self.timeout)
 
     @property
     def input_type(self) -> Any:

@@ -44,6 +44,7 @@ class Parallel(FanOut[In, Out]):
         else:
             self._set(branches=as_nodes(self.branches, self.name))
         self._count("min_success", 0, len(self.branches))
+        self._settle()
 
     def _named(self) -> list[tuple[str | None, Node]]:
         if isinstance(self.branches, Mapping):

@@ -29,6 +29,7 @@ class Sequential(Flow[In, Out]):
         super().__post_init__()
         self._inline("transform")
         self._set(steps=as_nodes(self.steps, self.name))
+        self._settle()
 
     @property
     def input_type(self) -> Any:
@@ -45,11 +46,16 @@ class Sequential(Flow[In, Out]):
         results: dict[str, Result[Any]] = {}
         output = previous = input
         for index, node in enumerate(map(as_node, self.steps)):
-            context = Context(input, previous, results)
-            if self.with_history and not node.transform and (earlier := context.outputs):
-                sections = {f'output from="{name}"': value for name, value in earlier.items()}
-                context = Context(input, compose({"task": input, **sections}), results)
-            result = await node.target.attempt(node.input_for(context)) if node.wanted(context) else node.target.skip()
+            if self.with_history and not node.transform and (earlier := Context(input, previous, results).outputs):
+                given = compose({"task": input} | {f'output from="{name}"': value for name, value in earlier.items()})
+            else:
+                given = previous
+            if node.when is None and node.transform is None:
+                result = await node.target.attempt(given)
+            elif node.wanted(context := Context(input, given, results)):
+                result = await node.target.attempt(node.input_for(context))
+            else:
+                result = node.target.skip()
             results[result.path.rpartition("/")[2]] = result
             if result.ok:
                 output = previous = result.output

@@ -76,7 +76,7 @@ class Capped(JournalRuntime):
     def enter(self, frame: Frame) -> None:
         super().enter(frame)
         self._steps += 1
-        beside = sum(call.result is None for call in frame.parent.children) if frame.parent else 0
+        beside = sum(isinstance(call, Frame) for call in frame.parent.children) if frame.parent else 0
         for count, cap, what in (
             (self._steps, MAX_STEPS, "steps"),
             (frame.depth - self.root.depth, MAX_DEPTH, "levels of nesting"),
