@@ -139,9 +139,8 @@ class Agent(Flow[Any, Out, AgentResult[Out]]):
         if self.output_guardrails:
             configure(stream=False)  # nothing may be shown before the guardrails have seen it
         instructions: Any = self.instructions
-        system = (
-            (instructions if isinstance(instructions, str) else await instructions(input)) + setup.orders
-        ).lstrip()
+        system = instructions if isinstance(instructions, str) else await instructions(input)
+        system = (system + setup.orders).lstrip()
         screen = Screen(frame, self.handoff, setup.writes)
         messages = opening(input, screen)
         result: AgentResult[Any] = AgentResult(messages=messages)

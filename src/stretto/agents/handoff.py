@@ -70,7 +70,10 @@ class Screen:
         if short and [*map(redact, map(visible, texts))] == texts and not overrides(texts):
             self._earlier = texts
             return texts
-        own = _own_input(self._frame) if handoff.trust_input else _OwnInput(None)
+        *_, root = self._frame.lineage()
+        if handoff.trust_input and len(texts) == 1 and texts[0] is root.shown:
+            return texts
+        own = _own_input(root) if handoff.trust_input else _OwnInput(None)
         split = [own.split(text) for text in texts]
         foreign = [part for parts in split for part in parts[::2]]
         if (size := sum(map(len, foreign))) > handoff.max_chars and not handoff.cut:
@@ -158,8 +161,7 @@ class _OwnInput:
 _own_inputs: WeakKeyDictionary[Frame, _OwnInput] = WeakKeyDictionary()
 
 
-def _own_input(frame: Frame) -> _OwnInput:
-    *_, root = frame.lineage()
+def _own_input(root: Frame) -> _OwnInput:
     if root not in _own_inputs:
         _own_inputs[root] = _OwnInput(root.shown)
     return _own_inputs[root]

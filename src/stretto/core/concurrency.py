@@ -45,7 +45,7 @@ class Group:
         self._changed = asyncio.Event()
 
     async def __aenter__(self) -> Self:
-        self._frame = here()
+        self._frame, self._on_end = here(), self._note_end
         self._frame.runtime.groups[self] = None
         return self
 
@@ -55,7 +55,7 @@ class Group:
         try:
             await stop(frame.task for frame in self._waiting)
         finally:
-            del self._frame.runtime.groups[self]
+            del self._frame.runtime.groups[self], self._on_end
             for frame, index in self._waiting.items():
                 self._results[index] = frame.result or finish(frame, "cancelled")  # before it could start
 
@@ -75,7 +75,7 @@ class Group:
         self._waiting[frame], self._counted[frame] = index, None
         if (place := frame.runtime.ended_at(frame)) is not None:
             heapq.heappush(self._recorded, (place, index, frame))
-        frame.on_end, frame.task = self._note_end, frame.runtime.loop.create_task(run_call(frame))
+        frame.on_end, frame.task = self._on_end, frame.runtime.loop.create_task(run_call(frame))
         return index
 
     def _note_end(self, frame: Frame) -> None:

@@ -26,6 +26,8 @@ DEPTH_VARIABLE = "STRETTO_DEPTH"
 current: ContextVar[Frame | None] = ContextVar("stretto.frame", default=None)
 performing: ContextVar[RunContext | None] = ContextVar("stretto.effect", default=None)
 
+_NONE_YET: list[Any] = []  # shared by all that have no children, and never added to
+
 
 class Frame:
     """Internal state of a call. Its key and path are fixed here, when the flow is called, not when it starts."""
@@ -43,7 +45,7 @@ class Frame:
         self.runtime, self.parent, self.flow, self.input, self.name = runtime, parent, flow, input, name
         self.started, self.interrupts, self.last_effect = 0.0, 0, ""
         self.closed = self.ended_before = self.asking = False
-        self.children: list[Frame | Result[Any]] = []  # each gives way to its result
+        self.children: list[Frame | Result[Any]] = _NONE_YET  # each gives way to its result
         self.charges: list[Usage] = []
         self.warnings: list[str] | None = None
         self.budget: Budget | None = None  # given at the call, on top of the flow's own
@@ -56,7 +58,7 @@ class Frame:
         # The records of failures that nothing has been built on, which a resume tries again if the run ends here.
         # False marks one that this call's code was handed and may yet absorb: it counts only if the call fails.
         self.loose: dict[str, bool] | None = None
-        self._counts: dict[str, int] = {}
+        self._counts: dict[str, int] | str | None = None
         if parent is None:
             self.path, self.depth, self.inside = name, 0, False
             self.settings: Mapping[str, Any] = {}
@@ -81,12 +83,17 @@ class Frame:
             fix = "Await it inside the flow, or use .run(detached=True) for a run of its own."
             raise DefinitionError(f"{name} was called after this flow had ended", path=self.path, fix=fix)
         frame = Frame(self.runtime, self, flow, input, name if tag is None else f"{name}[{tag}]".replace("/", "|"))
-        frame.place = len(self.children)
+        frame.place, self.children = len(self.children), self.children or []
         self.children.append(frame)
         return frame
 
     def count(self, what: str) -> int:
         """How often `what` came up in this call before."""
+        if self._counts is None:  # most calls do one thing only, and need no table
+            self._counts = what
+            return 0
+        if isinstance(self._counts, str):
+            self._counts = {self._counts: 1}
         seen = self._counts.get(what, 0)
         self._counts[what] = seen + 1
         return seen

@@ -6,12 +6,10 @@ JSON is cut where the content says, not at fixed offsets, and a chunk that was s
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from hashlib import sha256
 from zlib import crc32
 
-_BOUNDARY = re.compile(rb'("|\\n)')
 SMALLEST, LARGEST = 256, 16384
 # JSON holds no raw control characters, so these can mark the parts of a packed row.
 _SEPARATOR, _LITERAL, _NEW, _SEEN = b"\0", b"\1", b"\2", b"\3"
@@ -19,7 +17,8 @@ _SEPARATOR, _LITERAL, _NEW, _SEEN = b"\0", b"\1", b"\2", b"\3"
 
 def _chunks(text: bytes) -> Iterator[bytes]:
     start = end = 0
-    for piece in _BOUNDARY.split(text):
+    # Split around quotes and line ends, keeping them. This is several times faster than a regular expression.
+    for piece in text.replace(b'"', b'\0"\0').replace(b"\\n", b"\0\\n\0").split(b"\0"):
         if len(piece) >= SMALLEST:  # a long string or line stands alone, whatever is around it
             yield text[start:end]
             yield piece

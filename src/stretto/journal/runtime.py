@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Coroutine
 from typing import Any
 
-from ..core.budget import reserve
+from ..core.budget import Reservation, reserve
 from ..core.concurrency import Group
 from ..core.errors import (
     FlowFailed,
@@ -144,7 +144,8 @@ class JournalRuntime:
         context, cancelling = RunContext(frame, key), task.cancelling()
         # Until the request is under way, being cut off is as if it had never been made.
         outcome = Record("outcome", key, 0.0, frame.key, "reservation", status="skipped")
-        reservation = error = None
+        reservation = None
+        error: StrettoError | None = None
         token = performing.set(context)
         frame.working(+1)
         try:
@@ -168,23 +169,7 @@ class JournalRuntime:
                 error = _as_error(raised, effect)  # it awaited something of its own that was cancelled
             finally:
                 performing.reset(token)
-                sent = outcome.status != "skipped" and not context.waiting
-                if usage := context.usage or (effect.estimate if sent else None):
-                    frame.charge(usage)
-                if reservation:
-                    reservation.release()
-                    if reservation.shrunk_by and isinstance(error, Truncated):
-                        error = reservation.shrunk_by.exceeded()
-                if error:
-                    error.path = error.path or frame.path
-                    error.records.add(key)
-                    # With a result that cannot be recorded, the work was done but its outcome stays unknown.
-                    if not isinstance(error, NotRecordable):
-                        outcome.status, outcome.value = "failed", error.to_json()
-                if outcome.status != "completed":
-                    frame.loosen([key])
-                outcome.time, outcome.usage = self.now(), usage
-                self.write(outcome)
+                error = self._settle(context, effect, outcome, reservation, error)
             place = self._place
             if task.cancelling() > cancelling:  # the effect swallowed its cancellation
                 raise asyncio.CancelledError
@@ -200,6 +185,29 @@ class JournalRuntime:
         if error:
             raise error
         return outcome.value
+
+    def _settle(
+        self, context: RunContext, effect: Effect, outcome: Record, held: Reservation | None, error: StrettoError | None
+    ) -> StrettoError | None:
+        """Charge for an effect and record its outcome, however it ended. Gives the error that it comes to."""
+        frame, sent = context.frame, outcome.status != "skipped" and not context.waiting
+        if usage := context.usage or (effect.estimate if sent else None):
+            frame.charge(usage)
+        if held:
+            held.release()
+            if held.shrunk_by and isinstance(error, Truncated):
+                error = held.shrunk_by.exceeded()
+        if error:
+            error.path = error.path or frame.path
+            error.records.add(context.key)
+            # With a result that cannot be recorded, the work was done but its outcome stays unknown.
+            if not isinstance(error, NotRecordable):
+                outcome.status, outcome.value = "failed", error.to_json()
+        if outcome.status != "completed":
+            frame.loosen([context.key])
+        outcome.time, outcome.usage = self.now(), usage
+        self.write(outcome)
+        return error
 
     def begin(self, frame: Frame, effect: Effect, digest: str, key: str) -> None:
         if effect.kind == "question" and self.replay and key in self.replay.history.unfinished:

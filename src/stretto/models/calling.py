@@ -90,7 +90,7 @@ class ModelCall(Effect):
             elif message.files:
                 parts += [file.data for file in message.files]
         # The journal has the earlier turns already, so only what follows the model's last one is shown.
-        self.input = {"messages": list(map(_shown, request.messages[start:]))}
+        self.input = {"messages": [_shown(message) for message in request.messages[start:]]}
         if request.tools or request.schema or request.temperature is not None or request.reasoning or request.options:
             given = {name: getattr(request, name) for name in ("schema", "temperature", "reasoning")}
             settings = {name: value for name, value in given.items() if value is not None}
