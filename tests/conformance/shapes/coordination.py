@@ -4,6 +4,7 @@ import re
 
 from stretto import (
     Agent,
+    Command,
     Dag,
     Debate,
     Dossier,
@@ -16,6 +17,7 @@ from stretto import (
     Relay,
     Route,
     Search,
+    Sequential,
     Supervisor,
     Vote,
     with_reflection,
@@ -112,4 +114,5 @@ SHAPES = {
     "search": search,
     "dossier": dossier,
     "monitor": monitor,
+    "command": lambda inner, kit: Sequential([inner("a"), Command(["cat"], cwd="/")]),
 }
