@@ -80,7 +80,8 @@ def dossier(inner, kit):
         }
 
     def conclude(request):
-        return {"findings": [{"text": hashed(request.prompt), "sources": re.findall(r'name="(.)"', request.prompt)}]}
+        sources = re.findall(r'name="(.)"', request.prompt.rpartition("<evidence")[2])
+        return {"findings": [{"text": hashed(request.prompt), "sources": sources}]}
 
     sources = {"a": inner("a"), "b": kit.agent("b"), "c": "a text"}
     return Dossier(sources, kit.agent("synthesizer", conclude), extractor=kit.agent("extractor", extract))
