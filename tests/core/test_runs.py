@@ -164,3 +164,10 @@ async def test_a_file_that_is_no_export_is_refused(tmp_path, text):
     (tmp_path / "file").write_text(text)
     with pytest.raises(RunError, match="file"):
         await replay(Agent("a"), tmp_path / "file")
+
+
+async def test_an_export_that_has_lost_a_line_is_refused(exported):
+    lines = exported.read_text().splitlines()
+    exported.write_text("\n".join(line for line in lines if json.loads(line).get("path") != "sequential/parallel"))
+    with pytest.raises(RunError, match="call that is missing"):
+        await replay(pipeline(live=False), exported)

@@ -45,7 +45,13 @@ def read_export(file: _Path) -> tuple[RunInfo, list[Record]]:
         header, *lines = [json.loads(line) for line in Path(file).read_text("utf-8-sig").split("\n") if line.strip()]
         if header["stretto"] > FORMAT:
             raise RunError(f"{file} has format {header['stretto']}, which is newer than ours", fix="Upgrade Stretto.")
-        return RunInfo.from_json(header["run"]), [Record.from_json(line) for line in lines]
+        records, calls = [Record.from_json(line) for line in lines], {""}
+        for number, record in enumerate(records, 1):
+            if record.parent not in calls:
+                raise ValueError(f"record {number} belongs to a call that is missing")
+            if record.type == "call":
+                calls.add(record.key)
+        return RunInfo.from_json(header["run"]), records
     except OSError as error:
         raise RunError(f"cannot read {file} ({error.strerror})", fix="Check the path.") from None
     except (ValueError, KeyError, TypeError) as error:
