@@ -70,7 +70,7 @@ def graph_agent(url, tools=(), style="async", **options):
 
 
 if __name__ == "__main__":
-    from stretto import Dag
+    from stretto import Budget, Dag
 
     url, store = sys.argv[1:]
     dag = Dag({
@@ -79,5 +79,6 @@ if __name__ == "__main__":
         "graph": Node(graph_agent(url), deps=["ours"], transform="graph: {{ outputs.ours }}"),
         "openai": Node(openai_agent(url), deps=["pydantic", "graph"], transform="openai: {{ outputs.graph }}"),
     })  # fmt: skip
-    result = dag.run_sync("ours: begin", store=store, run_id="mixed")
+    # Only under a budget is a request on disk before it is sent, and so charged however soon the process dies.
+    result = dag.run_sync("ours: begin", store=store, run_id="mixed", budget=Budget(calls=10))
     print(json.dumps({"output": result.output, "usage": result.usage.to_json()}))

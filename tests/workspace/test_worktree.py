@@ -249,13 +249,16 @@ print(result.verified, result.branch, *result.branches.values())
 @pytest.mark.timeout(600)
 def test_it_survives_being_killed_during_its_git_commands(project, tmp_path):
     shim = tmp_path / "git"
-    count = 'echo >> "$COUNT"; [ $(wc -l < "$COUNT") -eq $MOMENT ]'
+    # Two writers' commands can both count before either reads, so the first to see the moment passed does the killing.
+    count = 'echo >> "$COUNT"; [ $(wc -l < "$COUNT") -ge $MOMENT ] && mkdir "$COUNT.killed"'
     shim.write_text(f'#!/bin/sh\n{count} && kill -9 $PPID\nexec {shutil.which("git")} "$@"')
     shim.chmod(0o755)
     for moment in range(1, 200, 5):
         run = [sys.executable, "-c", KILLED, str(tmp_path / f"{moment}.db")]
         dying = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "COUNT": f"{tmp_path}/{moment}", "MOMENT": str(moment)}
-        if subprocess.run(run, env=os.environ | dying, capture_output=True).returncode != -9:
+        first = subprocess.run(run, env=os.environ | dying, capture_output=True, text=True)
+        assert first.returncode in (0, -9), first.stderr
+        if first.returncode == 0:
             break
         verified, branch, *own = subprocess.check_output(run, text=True).split()
         assert (verified, project.git("show", f"{branch}:colour.txt")) == ("True", "red blue")
