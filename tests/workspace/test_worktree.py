@@ -229,6 +229,19 @@ async def test_tasks_come_from_the_input(project, several, input, tasks):
     assert sum("changed nothing" in warning for warning in result.warnings) == len(tasks)
 
 
+@pytest.mark.parametrize("lock", ["index", "HEAD", "refs/heads/{branch}"])
+async def test_a_lock_that_a_dead_git_left_in_the_runs_own_worktree_is_removed(project, lock):
+    def leave_lock():
+        tree = type(project)(next(Path(os.environ["STRETTO_HOME"]).glob("worktrees/*/1-red")))
+        name = lock.format(branch=tree.git("branch", "--show-current"))
+        Path(tree.git("rev-parse", "--git-path", f"{name}.lock")).touch()
+        return "done"
+
+    (users := Path(".git/index.lock")).touch()
+    result = await Worktree([writer("red", {"colour.txt": "red\n"}, leave_lock)]).run("Paint it.")
+    assert (project.git("show", f"{result.branch}:colour.txt"), users.exists()) == ("red", True)
+
+
 KILLED = """
 import sys
 from stretto import Agent, Command, Worktree

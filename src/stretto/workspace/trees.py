@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import re
 import shlex
 import shutil
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
 
 from ..core import BadInput, StrettoError
+from ..core.processes import GRACE
 from .folder import Folder
 from .git import Git, located, looking, repeatable
 
@@ -68,11 +71,23 @@ class Tree:
         git = Git(self.directory)
         if await git("branch", "--show-current") != self.branch:
             raise NotIntegrated(f"{self.directory} has left {self.branch}", fix="Switch it back, and resume.")
+        for lock in (await self.branch_lock(), *Path(await git("rev-parse", "--absolute-git-dir")).glob("*.lock")):
+            await _break(lock)
         return git
+
+    async def branch_lock(self) -> Path:
+        return Path(self.root, await Git(self.root)("rev-parse", "--git-path", f"refs/heads/{self.branch}.lock"))
 
     @property
     def work(self) -> list[str]:
         return ["--", ".", *(f":(exclude,literal){name}" for name in self.made_by_setup)]
+
+
+async def _break(lock: Path) -> None:
+    """Remove a lock that git left in the run's own branch or worktree, once a command that was cut off must be dead."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        await asyncio.sleep(min(lock.stat().st_mtime - time.time(), 0) + GRACE + 1)
+        lock.unlink()
 
 
 @repeatable
@@ -95,6 +110,7 @@ async def pin(repo: str, base: str, allow_dirty: bool) -> Base:
 async def plant(trees: list[Tree]) -> None:
     for tree in trees:  # in turn, since git does not add worktrees safely side by side
         git = Git(tree.root)
+        await _break(await tree.branch_lock())
         if not await git.succeeds("show-ref", "--verify", f"refs/heads/{tree.branch}"):
             await git("branch", "--no-track", tree.branch, tree.commit)
         if not tree.mark.exists():  # it is made last, so nobody has worked in what is there
