@@ -13,7 +13,8 @@ from pathlib import Path
 
 from playwright.sync_api import Browser, sync_playwright
 
-from stretto import Agent, Each, Price
+from stretto import Agent, Each
+from stretto.models import Price
 from stretto.observe import Viewer
 from stretto.testing import FunctionModel
 

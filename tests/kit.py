@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 
-from stretto import Agent, Message, Reply, Usage
+from stretto import Agent, Message, Usage
+from stretto.models import Reply
 from stretto.testing import FunctionModel
 
 

@@ -9,7 +9,7 @@ from types import ModuleType
 
 import pytest
 
-from stretto import Price
+from stretto.models import Price
 from stretto.testing import FunctionModel, forbid_real_requests
 
 ROOT = Path(__file__).parent.parent

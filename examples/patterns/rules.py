@@ -7,7 +7,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from stretto import Agent, Rule, Rules, capability_route, derived_constraint
+from stretto import Agent, Rule, Rules
+from stretto.patterns.rules import capability_route, derived_constraint
 
 
 class Triage(BaseModel):

@@ -19,19 +19,10 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from fastapi.sse import EventSourceResponse, format_sse_event
 from shop import Shop
 
-from stretto import (
-    Answer,
-    AnswerRefused,
-    Budget,
-    Emitted,
-    Handle,
-    RunBusy,
-    RunNotFound,
-    Runs,
-    SQLiteStore,
-    StateMachineResult,
-    StrettoError,
-)
+from stretto import Answer, Budget, Handle, RunBusy, Runs, SQLiteStore, StrettoError
+from stretto.errors import AnswerRefused, RunNotFound
+from stretto.events import Emitted
+from stretto.patterns.state_machine import StateMachineResult
 
 FOLDER = Path(os.environ.get("SUPPORT_FOLDER", ".stretto"))
 STAFF_TOKEN = os.environ["STAFF_TOKEN"]

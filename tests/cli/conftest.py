@@ -15,7 +15,8 @@ from stretto.cli import main
 PRELUDE = """\
 import asyncio, os, pathlib
 from pydantic import BaseModel
-from stretto import Agent, Approval, Ask, Each, Parallel, Price, Result, flow, step, tool, warn
+from stretto import Agent, Approval, Ask, Each, Parallel, Result, flow, step, tool, warn
+from stretto.models import Price
 from stretto.testing import FunctionModel, ToolCall
 
 def note(text):

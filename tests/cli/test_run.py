@@ -60,7 +60,7 @@ def test_no_text_can_steer_the_terminal_but_json_is_exact(stretto):
 def test_input_is_read_as_the_flow_takes_it(stretto, source, arguments, expected):
     stretto.write("in.txt", "\ufeffé\r\nb\r\n")
     stretto.write("in.PNG", b"\x89PNG")
-    stretto.flow(f"from stretto import as_flow\nmain = as_flow({source})")
+    stretto.flow(f"from stretto.core import as_flow\nmain = as_flow({source})")
     assert stretto("run", "f.py", *arguments, "--json").json["output"] == expected
 
 

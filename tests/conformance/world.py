@@ -8,9 +8,10 @@ from collections import Counter
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from stretto import Agent, Answer, Approval, MemoryStore, Message, ModelError, Reply, Sequential, ToolCall, Usage
+from stretto import Agent, Answer, Approval, MemoryStore, Message, ModelError, Sequential, Usage
 from stretto.core.frame import performing
 from stretto.core.values import as_text, hashed
+from stretto.models import Reply, ToolCall
 from stretto.testing import FunctionModel
 
 SHAPES = {}

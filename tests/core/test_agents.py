@@ -7,28 +7,11 @@ from hypothesis import given, settings, strategies as st
 from kit import agent, calls_then_answers
 from pydantic import BaseModel
 
-from stretto import (
-    Agent,
-    Blocked,
-    DefinitionError,
-    Delta,
-    File,
-    Guarded,
-    InvalidOutput,
-    LimitExceeded,
-    Message,
-    ModelError,
-    ModelUnavailable,
-    Parallel,
-    Refused,
-    Reply,
-    RunContext,
-    Stalled,
-    ToolCall,
-    Truncated,
-    tool,
-)
+from stretto import Agent, DefinitionError, File, Guarded, Message, ModelError, Parallel, RunContext, tool
 from stretto.agents.output import read_json
+from stretto.errors import Blocked, InvalidOutput, LimitExceeded, ModelUnavailable, Refused, Stalled, Truncated
+from stretto.events import Delta
+from stretto.models import Reply, ToolCall
 from stretto.testing import FunctionModel, ScriptedModel, forbid_real_requests
 
 

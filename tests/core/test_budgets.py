@@ -12,14 +12,13 @@ from stretto import (
     MemoryStore,
     Message,
     Parallel,
-    Price,
-    Reply,
     Sequential,
     Usage,
     flow,
     step,
 )
 from stretto.core.budget import Ledger
+from stretto.models import Price, Reply
 
 pytestmark = pytest.mark.looptime
 

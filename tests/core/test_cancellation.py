@@ -12,20 +12,9 @@ import psutil
 import pytest
 from kit import agent, calls_then_answers, cut_off, no_task_is_left
 
-from stretto import (
-    Agent,
-    Approval,
-    Each,
-    FlowTimeout,
-    Node,
-    Parallel,
-    RunCancelled,
-    Sequential,
-    StepFailed,
-    ToolCall,
-    flow,
-    step,
-)
+from stretto import Agent, Approval, Each, FlowTimeout, Node, Parallel, Sequential, flow, step
+from stretto.errors import RunCancelled, StepFailed
+from stretto.models import ToolCall
 
 
 @pytest.fixture

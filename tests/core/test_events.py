@@ -4,20 +4,9 @@ import json
 import pytest
 from kit import agent
 
-from stretto import (
-    Approval,
-    Delta,
-    Emitted,
-    MemoryStore,
-    Parallel,
-    RunCancelled,
-    RunError,
-    Sequential,
-    StepFailed,
-    emit,
-    flow,
-    step,
-)
+from stretto import Approval, MemoryStore, Parallel, Sequential, emit, flow, step
+from stretto.errors import RunCancelled, RunError, StepFailed
+from stretto.events import Delta, Emitted
 
 pytestmark = pytest.mark.looptime
 

@@ -11,23 +11,16 @@ from pydantic import BaseModel, HttpUrl, SecretStr
 from stretto import (
     Agent,
     Approval,
-    BadInput,
     Budget,
     DefinitionError,
     Each,
     Flow,
-    FlowFailed,
     Guarded,
-    LimitExceeded,
     Node,
-    NotFinished,
-    NotRecordable,
     Parallel,
     Result,
     RunContext,
     Sequential,
-    StepFailed,
-    TooFewSucceeded,
     aggregate_tokens,
     collect_outputs,
     concat_results,
@@ -35,6 +28,7 @@ from stretto import (
     pick_best_result,
     step,
 )
+from stretto.errors import BadInput, FlowFailed, LimitExceeded, NotFinished, NotRecordable, StepFailed, TooFewSucceeded
 
 
 class Order(BaseModel):

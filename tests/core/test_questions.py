@@ -7,24 +7,22 @@ from pydantic import BaseModel
 
 from stretto import (
     Answer,
-    AnswerRefused,
     Approval,
     Ask,
     Dag,
     DefinitionError,
     Each,
-    Expired,
     MemoryStore,
     Parallel,
-    Rejected,
     Runs,
     Sequential,
-    ToolCall,
     flow,
     step,
     tool,
 )
+from stretto.errors import AnswerRefused, Expired, Rejected
 from stretto.journal.runtime import JournalRuntime
+from stretto.models import ToolCall
 
 pytestmark = pytest.mark.looptime
 

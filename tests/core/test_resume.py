@@ -9,30 +9,32 @@ from stretto import (
     Answer,
     Approval,
     Budget,
-    DefinitionChanged,
     Each,
-    FlowFailed,
     FlowTimeout,
-    InvalidOutput,
     MemoryStore,
     ModelError,
     Node,
     Parallel,
     RunBusy,
     RunContext,
-    RunError,
-    RunNotFound,
     Sequential,
-    StepFailed,
     StrettoError,
-    TooFewSucceeded,
-    ToolCall,
     flow,
     now,
     random,
     sleep,
     step,
 )
+from stretto.errors import (
+    DefinitionChanged,
+    FlowFailed,
+    InvalidOutput,
+    RunError,
+    RunNotFound,
+    StepFailed,
+    TooFewSucceeded,
+)
+from stretto.models import ToolCall
 from stretto.testing import ScriptedModel
 
 pytestmark = pytest.mark.looptime

@@ -3,22 +3,9 @@ import json
 import pytest
 from kit import agent, calls_then_answers
 
-from stretto import (
-    Agent,
-    Approval,
-    MemoryStore,
-    Node,
-    Parallel,
-    ReplayMismatch,
-    RunError,
-    RunNotFound,
-    Runs,
-    Sequential,
-    SQLiteStore,
-    StepFailed,
-    ToolCall,
-    step,
-)
+from stretto import Agent, Approval, MemoryStore, Node, Parallel, Runs, Sequential, SQLiteStore, step
+from stretto.errors import ReplayMismatch, RunError, RunNotFound, StepFailed
+from stretto.models import ToolCall
 from stretto.testing import replay
 
 

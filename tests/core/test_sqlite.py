@@ -10,22 +10,11 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from kit import agent
 
-from stretto import (
-    Agent,
-    Blocked,
-    Node,
-    Parallel,
-    RunBusy,
-    RunNotFound,
-    Runs,
-    Sequential,
-    StoreError,
-    ToolCall,
-    emit,
-    step,
-)
+from stretto import Agent, Node, Parallel, RunBusy, Runs, Sequential, emit, step
+from stretto.errors import Blocked, RunNotFound, StoreError
 from stretto.journal.database import Database
 from stretto.journal.packing import Packer
+from stretto.models import ToolCall
 from stretto.testing import FunctionModel
 
 

@@ -4,8 +4,6 @@ import pytest
 
 from stretto import (
     Agent,
-    BadInput,
-    Blocked,
     Budget,
     BudgetExceeded,
     Dag,
@@ -20,6 +18,7 @@ from stretto import (
     flow,
 )
 from stretto.definitions import Input, most_calls
+from stretto.errors import BadInput, Blocked
 from stretto.integrations import CLIAgent
 from stretto.testing import FunctionModel, ScriptedModel
 

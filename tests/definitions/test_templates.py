@@ -1,6 +1,7 @@
 import pytest
 
-from stretto import BadInput, DefinitionError, LimitExceeded
+from stretto import DefinitionError
+from stretto.errors import BadInput, LimitExceeded
 from stretto.patterns.templates import condition, expression, template
 
 

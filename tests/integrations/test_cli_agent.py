@@ -7,21 +7,11 @@ import sys
 import psutil
 import pytest
 
-from stretto import (
-    Budget,
-    BudgetExceeded,
-    DefinitionError,
-    FlowTimeout,
-    LimitExceeded,
-    MemoryStore,
-    Price,
-    Sequential,
-    StepFailed,
-    definitions,
-    flow,
-)
+from stretto import Budget, BudgetExceeded, DefinitionError, FlowTimeout, MemoryStore, Sequential, definitions, flow
 from stretto.core import configure
+from stretto.errors import LimitExceeded, StepFailed
 from stretto.integrations import CLIAgent
+from stretto.models import Price
 
 
 def program(code, **options):

@@ -13,23 +13,10 @@ from integrations.frameworks import graph_agent, openai_agent, pydantic_agent, p
 from pydantic import BaseModel
 from servers import Say, Server, error
 
-from stretto import (
-    Agent,
-    AuthFailed,
-    BadInput,
-    Budget,
-    BudgetExceeded,
-    DefinitionError,
-    Delta,
-    Each,
-    FlowTimeout,
-    MemoryStore,
-    Price,
-    Runs,
-    StepFailed,
-    Truncated,
-    integrations,
-)
+from stretto import Agent, Budget, BudgetExceeded, DefinitionError, Each, FlowTimeout, MemoryStore, Runs, integrations
+from stretto.errors import AuthFailed, BadInput, StepFailed, Truncated
+from stretto.events import Delta
+from stretto.models import Price
 from stretto.testing import replay
 
 pytestmark = pytest.mark.live

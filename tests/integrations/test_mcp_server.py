@@ -14,10 +14,11 @@ from mcp import Client, StdioServerParameters
 from mcp.types import ElicitResult
 from servers import Say, Server
 
-from stretto import Budget, Price, Runs, SQLiteStore, ToolCall
+from stretto import Budget, Runs, SQLiteStore
 from stretto.integrations.mcp.catalogue import Catalogue
 from stretto.integrations.mcp.limits import Limits
 from stretto.integrations.mcp.server import Tools, server
+from stretto.models import Price, ToolCall
 from stretto.testing import FunctionModel
 
 live = pytest.mark.live

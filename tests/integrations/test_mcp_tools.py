@@ -12,8 +12,9 @@ import psutil
 import pytest
 from servers import Raw, Server
 
-from stretto import Agent, DefinitionError, MemoryStore, Parallel, Runs, StrettoError, ToolCall, definitions, flow
+from stretto import Agent, DefinitionError, MemoryStore, Parallel, Runs, StrettoError, definitions, flow
 from stretto.integrations import MCPFailed, MCPServer
+from stretto.models import ToolCall
 from stretto.testing import FunctionModel, ScriptedModel, replay
 
 live = pytest.mark.live

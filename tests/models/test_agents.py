@@ -6,9 +6,8 @@ import pytest
 from pydantic import BaseModel
 from servers import SSE, Raw, Say, chunk, error, sse
 
-import stretto
-from stretto import Agent, Budget, Parallel, Price, Sequential
-from stretto.models import OpenAIChat
+from stretto import Agent, Budget, Parallel, Sequential, errors
+from stretto.models import OpenAIChat, Price
 
 KEY = "sk-test-3f9a1c7e5b"
 AT_ONCE = {"Retry-After": "0"}
@@ -48,14 +47,14 @@ async def test_json_in_any_wrapping_takes_one_request(connect, wire, stream, ans
 )
 async def test_nothing_is_salvaged_from_a_truncated_reply(connect, wire, stream, look, say):
     model, server = connect(wire, Say(say.text, say.calls, finish="length"), stream=stream)
-    with pytest.raises(stretto.Truncated, match="max_tokens=50") as caught:
+    with pytest.raises(errors.Truncated, match="max_tokens=50") as caught:
         await Agent("a", model=model, output=Note, tools=[look], max_tokens=50).run("Hi")
     assert (look.cities, len(server.requests), caught.value.result.usage.total_tokens) == ([], 1, 15)
 
 
 async def test_a_refusal_is_raised_with_its_text_after_one_request(connect, wire, stream):
     model, server = connect(wire, Say("I will not.", finish="refusal"), stream=stream)
-    with pytest.raises(stretto.Refused) as caught:
+    with pytest.raises(errors.Refused) as caught:
         await Agent("a", model=model, output=Note).run("Hi")
     assert (caught.value.text, len(server.requests)) == ("I will not.", 1)
 
@@ -106,7 +105,7 @@ async def test_sloppy_streamed_calls_each_run_and_are_answered(connect, look):
 async def test_reasoning_state_is_echoed_exactly_after_a_resume(connect, wire, stream, look, tmp_path):
     model, server = connect(wire, Say("", [("look", {})], "my plan"), error(400), "Done", stream=stream)
     agent, store = Agent("a", model=model, tools=[look]), tmp_path / "runs.db"
-    with pytest.raises(stretto.ModelError):
+    with pytest.raises(errors.ModelError):
         await agent.run("Hi", store=store, run_id="r")
     assert (await agent.resume("r", store=store)).output == "Done"
     _, before, after = (json.dumps(request.json) for request in server.requests)
@@ -149,7 +148,7 @@ async def test_thirty_branches_all_finish_after_a_429(connect):
 
 async def test_attempts_do_not_multiply_with_depth(connect):
     model, server = connect(OpenAIChat, error(429, headers=AT_ONCE))
-    with pytest.raises(stretto.RateLimited):
+    with pytest.raises(errors.RateLimited):
         await Sequential([Parallel([Sequential([Agent("a", model=model, output=Note)])])]).run("Hi")
     assert len(server.requests) == 5
 
@@ -164,11 +163,11 @@ async def test_a_closed_kept_connection_needs_no_retry(connect):
 @pytest.mark.parametrize(
     ("response", "kind"),
     [
-        (error(401, f"Incorrect API key provided: {KEY}"), stretto.AuthFailed),
-        (error(404, "The model does not exist"), stretto.UnknownModel),
-        (error(400, "Too long", code="context_length_exceeded"), stretto.ContextOverflow),
-        (Raw(f"<html><title>{KEY}</title>", 403, {"Content-Type": "text/html"}), stretto.ModelError),
-        (Raw(iter(lambda: ":" * 2**20, None), headers=SSE), stretto.ModelError),
+        (error(401, f"Incorrect API key provided: {KEY}"), errors.AuthFailed),
+        (error(404, "The model does not exist"), errors.UnknownModel),
+        (error(400, "Too long", code="context_length_exceeded"), errors.ContextOverflow),
+        (Raw(f"<html><title>{KEY}</title>", 403, {"Content-Type": "text/html"}), errors.ModelError),
+        (Raw(iter(lambda: ":" * 2**20, None), headers=SSE), errors.ModelError),
     ],
     ids=["key", "model", "overflow", "html", "endless"],
 )

@@ -2,8 +2,9 @@ import asyncio
 
 import pytest
 
-from stretto import Agent, Approval, Parallel, Price, Reply, Sequential, Usage, concat_results, tool
+from stretto import Agent, Approval, Parallel, Sequential, Usage, concat_results, tool
 from stretto.core.model import Message
+from stretto.models import Price, Reply
 from stretto.testing import FunctionModel, ToolCall
 
 

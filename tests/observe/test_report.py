@@ -16,13 +16,13 @@ from stretto import (
     Race,
     Reflect,
     Route,
-    RunError,
     Runs,
     Sequential,
     Usage,
     Vote,
 )
 from stretto.cli import main
+from stretto.errors import RunError
 from stretto.journal.runtime import JournalRuntime
 from stretto.observe import report, trace_lines, trace_to
 

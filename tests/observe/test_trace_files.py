@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from stretto import MemoryStore, Parallel, Race, RunError, Runs, Sequential, StepFailed, emit, flow, step, warn
+from stretto import MemoryStore, Parallel, Race, Runs, Sequential, emit, flow, step, warn
 from stretto.cli import main
+from stretto.errors import RunError, StepFailed
 from stretto.observe import report, trace_lines, trace_to
 
 KEY = "sk-proj-" + "aB3dE5gH7jK9mN1pQ2sT4vW6yZ8" * 2

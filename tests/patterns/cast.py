@@ -2,7 +2,8 @@
 
 import asyncio
 
-from stretto import Agent, Emitted, ModelError
+from stretto import Agent, ModelError
+from stretto.events import Emitted
 from stretto.testing import FunctionModel, ScriptedModel
 
 DOWN = "the model is down"

@@ -8,9 +8,10 @@ import psutil
 import pytest
 from patterns.cast import prompts, says
 
-from stretto import BadInput, CheckFailed, Command, FlowTimeout, MemoryStore, Parallel, Reflect, Sequential, flow
+from stretto import Command, FlowTimeout, MemoryStore, Parallel, Reflect, Sequential, flow
 from stretto.core import configure, processes
 from stretto.core.processes import CannotStart, Process
+from stretto.errors import BadInput, CheckFailed
 
 posix = pytest.mark.skipif(os.name != "posix", reason="uses sh and signals")
 

@@ -4,7 +4,8 @@ import sys
 import pytest
 from patterns.cast import DOWN, clock, events, prompts, says, slow
 
-from stretto import Dag, FlowFailed, FlowTimeout, MemoryStore, ModelError, Node, TooFewSucceeded, concat_results, flow
+from stretto import Dag, FlowTimeout, MemoryStore, ModelError, Node, concat_results, flow
+from stretto.errors import FlowFailed, TooFewSucceeded
 
 pytestmark = pytest.mark.looptime
 

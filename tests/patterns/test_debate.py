@@ -1,7 +1,8 @@
 import pytest
 from patterns.cast import DOWN, events, prompts, says, slow
 
-from stretto import Debate, InvalidOutput, TooFewSucceeded, Vote
+from stretto import Debate, Vote
+from stretto.errors import InvalidOutput, TooFewSucceeded
 
 pytestmark = pytest.mark.looptime
 

@@ -8,19 +8,8 @@ from hypothesis import given, settings, strategies as st
 from patterns.cast import prompts, says, slow
 from pydantic import BaseModel
 
-from stretto import (
-    Agent,
-    DefinitionError,
-    File,
-    InvalidOutput,
-    MemoryStore,
-    Reflect,
-    Route,
-    Sequential,
-    StepFailed,
-    Vote,
-    flow,
-)
+from stretto import Agent, DefinitionError, File, MemoryStore, Reflect, Route, Sequential, Vote, flow
+from stretto.errors import InvalidOutput, StepFailed
 from stretto.patterns.decisions import choice, verdict
 
 pytestmark = pytest.mark.looptime

@@ -1,7 +1,8 @@
 import pytest
 from patterns.cast import DOWN, prompts, says
 
-from stretto import Dossier, InvalidOutput, TooFewSucceeded
+from stretto import Dossier
+from stretto.errors import InvalidOutput, TooFewSucceeded
 
 pytestmark = pytest.mark.looptime
 SOURCES = {"runbook": "The time-out is\n300 seconds. Don\u2019t retry.", "config": "timeout = 10.5"}

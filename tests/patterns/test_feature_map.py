@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 import stretto
+from stretto import core, errors, events, models
 from stretto.cli import COMMANDS
+from stretto.patterns import goal, rules
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGE = (DOCS / "feature-map.md").read_text()
@@ -22,8 +24,9 @@ def owner(name):
     """A package, a public name, or a pattern's result class, which stays in its pattern's module."""
     if name in ("definitions", "workspace", "observe", "integrations"):
         return import_module(f"stretto.{name}")
-    if name in stretto.__all__:
-        return getattr(stretto, name)
+    for module in (stretto, errors, events, core, models, goal, rules):
+        if hasattr(module, name):
+            return getattr(module, name)
     return getattr(inspect.getmodule(getattr(stretto, name.removesuffix("Result"))), name)
 
 

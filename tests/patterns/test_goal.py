@@ -8,18 +8,10 @@ from pathlib import Path
 import pytest
 from kit import Counting, agent
 
-from stretto import (
-    Approval,
-    BadInput,
-    Budget,
-    BudgetExceeded,
-    DefinitionError,
-    Emitted,
-    Goal,
-    GoalNode,
-    RateLimited,
-    Relaxation,
-    Verdict,
+from stretto import Approval, Budget, BudgetExceeded, DefinitionError, Goal, GoalNode, Relaxation, Verdict
+from stretto.errors import BadInput, RateLimited
+from stretto.events import Emitted
+from stretto.patterns.goal import (
     all_ready,
     cost_efficient,
     dependency_graph,

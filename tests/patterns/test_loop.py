@@ -1,7 +1,8 @@
 import pytest
 from patterns.cast import prompts, says
 
-from stretto import Each, Loop, MemoryStore, NotConverged
+from stretto import Each, Loop, MemoryStore
+from stretto.errors import NotConverged
 
 pytestmark = pytest.mark.looptime
 

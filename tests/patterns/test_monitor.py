@@ -4,7 +4,8 @@ import sys
 import pytest
 from patterns.cast import clock, prompts, says
 
-from stretto import CannotStart, Command, MemoryStore, Monitor, NotTriggered
+from stretto import Command, MemoryStore, Monitor
+from stretto.errors import CannotStart, NotTriggered
 
 
 def probe(*readings):

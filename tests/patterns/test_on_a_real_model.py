@@ -8,8 +8,6 @@ from stretto import (
     Agent,
     Debate,
     Dossier,
-    InvalidOutput,
-    LimitExceeded,
     Loop,
     Orchestrate,
     Reflect,
@@ -17,11 +15,10 @@ from stretto import (
     Route,
     Search,
     Supervisor,
-    TooFewSucceeded,
-    Truncated,
     Vote,
     with_reflection,
 )
+from stretto.errors import InvalidOutput, LimitExceeded, TooFewSucceeded, Truncated
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(600)]
 

@@ -1,7 +1,8 @@
 import pytest
 from patterns.cast import DOWN, clock, prompts, says, slow
 
-from stretto import CheckFailed, InvalidOutput, Orchestrate, TooFewSucceeded
+from stretto import Orchestrate
+from stretto.errors import CheckFailed, InvalidOutput, TooFewSucceeded
 
 pytestmark = pytest.mark.looptime
 PLAN = {

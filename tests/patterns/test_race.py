@@ -1,7 +1,8 @@
 import pytest
 from patterns.cast import DOWN, clock, events, prompts, says, slow
 
-from stretto import Approval, DefinitionError, FlowTimeout, MemoryStore, Race, TooFewSucceeded, Verdict, step
+from stretto import Approval, DefinitionError, FlowTimeout, MemoryStore, Race, Verdict, step
+from stretto.errors import TooFewSucceeded
 
 pytestmark = pytest.mark.looptime
 

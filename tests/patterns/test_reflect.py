@@ -7,16 +7,14 @@ from stretto import (
     Approval,
     Budget,
     BudgetExceeded,
-    CheckFailed,
-    InvalidOutput,
     MemoryStore,
     ModelError,
     Parallel,
     Reflect,
-    StepFailed,
-    ToolCall,
     with_reflection,
 )
+from stretto.errors import CheckFailed, InvalidOutput, StepFailed
+from stretto.models import ToolCall
 
 pytestmark = pytest.mark.looptime
 

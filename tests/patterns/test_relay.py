@@ -2,7 +2,8 @@ import pytest
 from patterns.cast import prompts, says, slow
 from pydantic import BaseModel
 
-from stretto import InvalidOutput, MaxTurnsExceeded, MemoryStore, Node, Relay
+from stretto import MemoryStore, Node, Relay
+from stretto.errors import InvalidOutput, MaxTurnsExceeded
 
 pytestmark = pytest.mark.looptime
 

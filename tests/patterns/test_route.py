@@ -1,7 +1,8 @@
 import pytest
 from patterns.cast import DOWN, events, prompts, says
 
-from stretto import InvalidOutput, ModelError, Route
+from stretto import ModelError, Route
+from stretto.errors import InvalidOutput
 
 pytestmark = pytest.mark.looptime
 

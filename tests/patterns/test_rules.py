@@ -5,15 +5,10 @@ from pathlib import Path
 import pytest
 from kit import Counting, agent
 
-from stretto import (
-    BadInput,
-    DefinitionError,
-    Emitted,
-    FlowFailed,
-    LimitExceeded,
-    Rule,
-    Rules,
-    StepFailed,
+from stretto import DefinitionError, Rule, Rules
+from stretto.errors import BadInput, FlowFailed, LimitExceeded, StepFailed
+from stretto.events import Emitted
+from stretto.patterns.rules import (
     capability_route,
     derived_constraint,
     find_agents_by_capability,

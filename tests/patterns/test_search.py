@@ -1,7 +1,8 @@
 import pytest
 from patterns.cast import DOWN, events, prompts, says
 
-from stretto import Search, TooFewSucceeded
+from stretto import Search
+from stretto.errors import TooFewSucceeded
 
 pytestmark = pytest.mark.looptime
 

@@ -10,23 +10,20 @@ from kit import Counting, agent
 from pydantic import BaseModel
 
 from stretto import (
-    AnswerRefused,
     Approval,
     Budget,
     BudgetExceeded,
     DefinitionError,
-    Emitted,
     FlowTimeout,
     Guarded,
-    InvalidOutput,
-    LimitExceeded,
-    NoTransition,
     RunBusy,
     State,
     StateMachine,
     Transition,
     Turn,
 )
+from stretto.errors import AnswerRefused, InvalidOutput, LimitExceeded, NoTransition
+from stretto.events import Emitted
 
 pytestmark = pytest.mark.looptime
 

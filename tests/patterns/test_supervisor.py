@@ -1,7 +1,8 @@
 import pytest
 from patterns.cast import DOWN, clock, events, prompts, says, slow
 
-from stretto import InvalidOutput, Supervisor, collect_outputs
+from stretto import Supervisor, collect_outputs
+from stretto.errors import InvalidOutput
 
 pytestmark = pytest.mark.looptime
 DONE = {"action": "complete", "output": "the answer"}

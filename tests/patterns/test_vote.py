@@ -1,7 +1,8 @@
 import pytest
 from patterns.cast import DOWN, clock, events, prompts, says, slow
 
-from stretto import Agent, MemoryStore, Tied, TooFewSucceeded, Vote
+from stretto import Agent, MemoryStore, Vote
+from stretto.errors import Tied, TooFewSucceeded
 
 pytestmark = pytest.mark.looptime
 ESSAYS = [f"This is the long and considered answer that voter number {n} gives." for n in range(3)]

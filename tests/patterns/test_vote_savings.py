@@ -5,7 +5,8 @@ from collections import Counter
 
 import pytest
 
-from stretto import Tied, Vote, flow
+from stretto import Vote, flow
+from stretto.errors import Tied
 
 QUESTIONS, COUNT = 5000, 40
 

@@ -14,9 +14,10 @@ from temporalio.api.history.v1 import History
 from temporalio.client import Client, WorkflowHistory
 from temporalio.worker import Replayer
 
-from stretto import Approval, Budget, Each, Parallel, Race, Reflect, Sequential, ToolCall, flow
+from stretto import Approval, Budget, Each, Parallel, Race, Reflect, Sequential, flow
 from stretto.core import now, random, sleep
 from stretto.integrations.temporal import Temporal, Worker
+from stretto.models import ToolCall
 
 FOLDER = Path(__file__).with_name("histories")
 NAMES = ["paused", "resumed"]

@@ -17,31 +17,21 @@ from workspace.conftest import repo  # noqa: F401
 from stretto import (
     Agent,
     Answer,
-    AnswerRefused,
     Approval,
     Ask,
-    BadInput,
     Budget,
     BudgetExceeded,
     Command,
-    DefinitionChanged,
     DefinitionError,
     Each,
     FlowTimeout,
-    LimitExceeded,
     Parallel,
     Race,
     Review,
     RunBusy,
-    RunCancelled,
     RunContext,
-    RunError,
-    RunNotFound,
     Runs,
     Sequential,
-    StepFailed,
-    StoreError,
-    ToolCall,
     Workspace,
     Worktree,
     emit,
@@ -50,9 +40,20 @@ from stretto import (
     warn,
 )
 from stretto.definitions import load, load_team
+from stretto.errors import (
+    AnswerRefused,
+    BadInput,
+    DefinitionChanged,
+    LimitExceeded,
+    RunCancelled,
+    RunError,
+    RunNotFound,
+    StepFailed,
+    StoreError,
+)
 from stretto.integrations import CLIAgent, MCPServer
 from stretto.integrations.temporal import Temporal, Worker, runtime
-from stretto.models import OpenAIChat
+from stretto.models import OpenAIChat, ToolCall
 from stretto.workspace import TOOLS
 
 pytestmark = pytest.mark.live

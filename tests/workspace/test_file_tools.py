@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from stretto import BadInput, Blocked, Sequential
+from stretto import Sequential
+from stretto.errors import BadInput, Blocked
 from stretto.testing import ScriptedModel, ToolCall
 from stretto.workspace import AGENTS, TOOLS, Workspace, bundled_agent, front_matter
 from stretto.workspace.document import Document

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from stretto import Agent, BadInput, Guarded, ModelError, Review, TooFewSucceeded
+from stretto import Agent, Guarded, ModelError, Review
+from stretto.errors import BadInput, TooFewSucceeded
 from stretto.testing import FunctionModel, ToolCall
 from stretto.workspace import Finding, Report
 

@@ -2,7 +2,8 @@ import asyncio
 
 import pytest
 
-from stretto import Agent, Command, Each, Parallel, Sequential, SharedWrite, flow
+from stretto import Agent, Command, Each, Parallel, Sequential, flow
+from stretto.errors import SharedWrite
 from stretto.testing import FunctionModel
 from stretto.workspace import TOOLS, Workspace
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from stretto import BadInput, DefinitionError
+from stretto import DefinitionError
+from stretto.errors import BadInput
 from stretto.workspace import TOOLS, ProjectTests, Workspace
 
 shell = TOOLS["shell"]

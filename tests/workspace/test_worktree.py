@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from stretto import Agent, Approval, BadInput, Command, ModelError, Review, Worktree, flow
+from stretto import Agent, Approval, Command, ModelError, Review, Worktree, flow
+from stretto.errors import BadInput
 from stretto.testing import FunctionModel, ScriptedModel, ToolCall
 from stretto.workspace import TOOLS, Finding, NotIntegrated, Report
 

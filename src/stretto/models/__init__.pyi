@@ -1,5 +1,5 @@
 from .anthropic import Anthropic as Anthropic
-from .base import Price as Price
 from .chat import OpenAIChat as OpenAIChat
+from .protocol import Model as Model, Price as Price, Reply as Reply, Request as Request, ToolCall as ToolCall
 from .resolve import resolve as resolve
 from .responses import OpenAIResponses as OpenAIResponses

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, get_args
 from ..core.errors import AuthFailed, DefinitionError, ModelError, RateLimited, Refused, suggest
 from ..core.limiter import Limiter
 from ..core.model import Guarantee, Reply, Request
-from ..core.usage import Price as Price
+from ..core.usage import Price
 from . import schemas
 from .concessions import Concessions
 from .failures import unsent
