@@ -64,6 +64,8 @@ class Effect:
     """It reads or changes the world, as tools, steps and commands do."""
     idempotent = True
     """It may be repeated unasked after being cut off."""
+    perishable = False
+    """It checks the world as it is now, so each resume does it again until the flow above its own has ended."""
     input: Json = None
     """What the journal shows of it."""
     estimate: Usage | None = None

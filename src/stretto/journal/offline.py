@@ -82,7 +82,7 @@ def replay_sync(flow: AnyFlow, file: _Path, *, deps: Any = None) -> Result[Any]:
 class _Offline(JournalRuntime):
     """Redaction changes digests, and so keys. Calls are matched by path instead, and effects by what they show."""
 
-    checks_definitions = False
+    checks_definitions = live = False
 
     def __init__(self, log: Log, info: RunInfo, desk: Desk) -> None:
         super().__init__(log, info, desk)

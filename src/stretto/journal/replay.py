@@ -105,6 +105,8 @@ class Replay:
         if changes and key not in history.outcomes and key not in history.unfinished:
             self._adopt(frame, effect, digest, key)
         place, outcome = history.outcomes.pop(key, (math.inf, None))
+        if effect.perishable and self.runtime.live and frame.parent and self.ended_at(frame.parent) is None:
+            outcome = None
         if outcome and outcome.status != "cancelled":
             await self._turn(place)
             return outcome

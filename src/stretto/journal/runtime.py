@@ -48,6 +48,8 @@ class JournalRuntime:
     """Set when there were earlier attempts."""
     paused = interleaved = isolated = False
     checks_definitions = True
+    live = True
+    """It may do effects, and does not only read a journal."""
     pending: tuple[Question, ...] = ()
     _pause_timer: asyncio.TimerHandle | None = None
 

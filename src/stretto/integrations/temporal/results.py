@@ -45,6 +45,8 @@ async def admitted(flow: AnyFlow, input: Any, run_id: str, options: Options, jou
 class _Reader(JournalRuntime):
     """Replays a run as of the moment when it ended or paused, and does nothing new."""
 
+    live = False
+
     def now(self) -> float:
         return self.info.updated
 
