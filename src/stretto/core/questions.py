@@ -28,6 +28,13 @@ class Question:
     """The JSON Schema of the answer to an "ask"."""
     expires_at: float | None = None
 
+    @property
+    def takes_text(self) -> bool:
+        """Whether a value that a person types for it is text as it stands, rather than JSON."""
+        if self.kind == "ask":
+            return (self.schema or {}).get("type") == "string"
+        return self.kind == "approval" and isinstance(self.value, str)
+
 
 @dataclass(frozen=True)
 class Answer:
