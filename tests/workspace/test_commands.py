@@ -48,9 +48,18 @@ def test_map_splits_explores_and_merges(stretto):
 def test_build_goes_on_until_the_projects_tests_pass(stretto, repo):
     repo.commit({"Makefile": "test:\n\tls health.py\n"})
     script = "Done.", Say(calls=[("write", {"path": "health.py", "content": "OK"})]), "Now done.", "VERDICT: PASS"
-    status, output, told = stretto(script, "run", "build", "Add /health")
+    status, output, told = stretto(script, "run", "build", "Add /health", "--allow", "make test")
     assert (status, output, Path("health.py").read_text()) == (0, "Now done.\n", "OK")
     assert "make exited with code 2" in told[1]
+
+
+def test_build_pauses_before_it_runs_what_the_model_wrote(stretto, repo):
+    script = Say(calls=[("write", {"path": "Makefile", "content": "test:\n\ttouch ran\n"})]), "Done."
+    status, output, _ = stretto(script, "run", "build", "Add /health", "--run-id", "r", "--json")
+    (question,) = json.loads(output)["pending"]
+    assert (status, question["value"], Path("ran").exists()) == (3, "make test", False)
+    status, output, _ = stretto(["VERDICT: PASS"], "resume", "r", "--approve", question["id"])
+    assert (status, output, Path("ran").exists()) == (0, "Done.\n", True)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,9 @@ import psutil
 import pytest
 
 from stretto import DefinitionError
-from stretto.errors import BadInput
+from stretto.definitions import load
+from stretto.errors import BadInput, Rejected
+from stretto.testing import FunctionModel
 from stretto.workspace import TOOLS, ProjectTests, Workspace
 
 shell = TOOLS["shell"]
@@ -91,7 +93,7 @@ async def test_the_sandbox_can_change_only_the_workspace(repo, tmp_path, monkeyp
     assert await boxed("touch made ../escaped && git log --format=%s") == "Exit code 0.\nChange"
     assert Path("made").exists() and not (tmp_path / "escaped").exists()
     monkeypatch.setenv("STRETTO_CHECK", "touch ../escaped")
-    assert (await Workspace(ProjectTests(), sandbox=True).run()).verified and not (tmp_path / "escaped").exists()
+    assert (await boxed.replace(flow=ProjectTests()).run()).verified and not (tmp_path / "escaped").exists()
     assert "Read-only" in await boxed("touch .git/x")
     assert not {"private", "HOST=inner"} & set((await boxed("cat ~/diary .env")).split())
     assert (await trusted.replace(sandbox=["~/diary"])("cat ~/diary")).endswith("private")
@@ -107,5 +109,19 @@ async def test_project_tests_asks_for_a_command_it_cannot_find_and_resumes(repo,
     with pytest.raises(DefinitionError, match="STRETTO_CHECK") as caught:
         await ProjectTests().run("draft")
     monkeypatch.setenv("STRETTO_CHECK", "test -d .git")
-    result = await ProjectTests().resume(caught.value.result.run_id)
+    result = await ProjectTests().resume(caught.value.result.run_id, on_question=lambda _: True)
     assert (result.output, result.verified) == ("draft", True)
+
+
+async def test_project_tests_wait_for_approval_of_their_command_unless_it_is_allowed(repo, monkeypatch):
+    monkeypatch.setenv("STRETTO_CHECK", "touch 'it ran'")
+    paused = await Workspace(ProjectTests(), allow=["pytest"]).run()
+    assert (paused.pending[0].value, Path("it ran").exists()) == ("touch 'it ran'", False)
+    assert (await Workspace(ProjectTests(), allow=["touch"]).run()).verified and Path("it ran").exists()
+
+
+async def test_refusing_the_tests_ends_the_run_and_buys_no_revision(repo, monkeypatch):
+    monkeypatch.setenv("STRETTO_CHECK", "touch ran")
+    with pytest.raises(Rejected) as caught:
+        await load("build").run("Add it.", model=FunctionModel(lambda _: "Done."), on_question=lambda _: False)
+    assert (caught.value.result.usage.calls, Path("ran").exists()) == (1, False)

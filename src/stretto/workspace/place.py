@@ -23,7 +23,7 @@ class Workspace(Flow[In, Out]):
     """Relative to the enclosing workspace, or else to the process's directory."""
     _: KW_ONLY
     allow: bool | Sequence[str] | None = tuning(None)
-    """Shell commands that need no approval, by their first words, as in `["pytest", "git diff"]`. `True` is all."""
+    """Commands that need no approval, by their first words, as in `["pytest", "git diff"]`. `True` is all."""
     sandbox: bool | Sequence[str] | None = tuning(None)
     """Run the shell tool and `ProjectTests` in bubblewrap. A list names further paths to read, such as `~/.cargo`."""
     secret_files: bool | None = tuning(None)

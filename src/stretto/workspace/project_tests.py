@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core import DefinitionError, Flow
+from ..patterns.approval import Approval
 from ..patterns.command import Command
 from ..patterns.options import Count
 from .git import located, repeatable
-from .shell import confined
+from .shell import confined, needs_approval
 
 _COMMANDS = (
     ("Makefile", rb"(?m)^test\s*:", "make test"),
@@ -23,26 +24,31 @@ _COMMANDS = (
     ("pyproject.toml", b"", "pytest -q"),
     ("setup.py", b"", "pytest -q"),
 )
+_APPROVAL = Approval("Run the project's tests? They run the code as it now is, with a model's changes.")
 
 
-def _command() -> list[str]:
-    if named := shlex.split(os.environ.get("STRETTO_CHECK", "")):
-        return named
+@repeatable
+async def find_command() -> str:
+    if named := os.environ.get("STRETTO_CHECK", "").strip():
+        return shlex.join(shlex.split(named))
     for name, sign, command in _COMMANDS:
         if (path := located() / name).is_file() and re.search(sign, path.read_bytes()):
-            return command.split()
+            return command
     fix = 'Name it, as in STRETTO_CHECK="pytest -q", and resume.'
     raise DefinitionError(f"no test command is known for {located()}", fix=fix)
 
 
 @repeatable
-async def find_command() -> tuple[str, list[str]]:
-    return (argv := _command())[0], await confined(argv)
+async def prepare(command: str) -> tuple[str, list[str]]:
+    return (argv := shlex.split(command))[0], await confined(argv)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ProjectTests(Flow[Any, Any]):
-    """A `Command` for STRETTO_CHECK, or else for the first of make, npm, cargo, go and pytest that fits the project."""
+    """A `Command` for STRETTO_CHECK, or else for the first of make, npm, cargo, go and pytest that fits the project.
+
+    Like a shell command, it waits for approval each time unless the workspace's `allow` covers it.
+    """
 
     is_code = writes = True
 
@@ -50,5 +56,6 @@ class ProjectTests(Flow[Any, Any]):
         return 0
 
     async def execute(self, input: Any) -> Any:
-        program, argv = await find_command()
+        command = await find_command()
+        program, argv = await prepare(await _APPROVAL(command) if needs_approval(command) else command)
         return await Command(argv, name=program, output="input")(input)
