@@ -19,6 +19,7 @@ from .fingerprint import Structure, structure_of
 from .flow import AnyFlow, Flow, In, Out
 from .frame import here
 from .references import Reference
+from .result import Result
 from .runtime import Effect, RunContext
 from .signature import Signature
 from .values import Json, hashed
@@ -29,19 +30,26 @@ FlowLike: TypeAlias = AnyFlow | Callable[..., Any]
 """What a pattern's slot takes: a flow, or a bare function, which becomes a step."""
 
 
-class _Def(Protocol):
-    """A function. Unlike `Callable`, no flow matches it, which would keep a type checker from choosing."""
-
-    __name__: str
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
-
-
 if TYPE_CHECKING:
-    Giving: TypeAlias = Flow[Any, A, Any] | _Def | partial[Any]
-    """`FlowLike`, for a slot whose output is the pattern's own."""
+    Returning: TypeAlias = Out | Result[Out] | Coroutine[Any, Any, "Returning[Out]"]
+    """What a function returns to give an `Out`. Only in a recursive union does mypy try the bare `Out` last."""
+
+    class _Def(Protocol[Out]):
+        """A function. Unlike `Callable`, no flow matches it, which would keep a type checker from choosing."""
+
+        __name__: str
+
+        def __call__(self, *args: Any, **kwargs: Any) -> Returning[Out]: ...
+
+    class _Partial(Protocol[Out]):
+        @property
+        def func(self) -> Callable[..., Returning[Out]]: ...
+        def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    Giving: TypeAlias = Flow[In, Out, Any] | _Def[Out] | _Partial[Out]
+    """`FlowLike`, for a slot whose input and output a type checker is to follow."""
 else:
-    Giving = Flow[Any, A, Any] | Callable[..., Any]
+    Giving = Flow[In, Out, Any] | Callable[..., Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,14 +8,15 @@ from typing import Any
 
 from ..agents.guardrails import as_guardrails, guarded
 from ..agents.handoff import POLICIES, Policy, check_policy
-from ..core import Flow, FlowLike, Giving, In, Out, as_flow, configure, draft, setting
+from ..core import FlowLike, In, configure, draft, setting
+from .options import Final, Made
+from .wrapper import Wrapper
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Guarded(Flow[In, Out]):
+class Guarded(Wrapper[In, Made, Final]):
     """Checks a flow's input and output. It is part of the definition, so a resume cannot leave it out."""
 
-    flow: Giving[Out]
     _: KW_ONLY
     input_guardrails: Sequence[FlowLike] = ()
     output_guardrails: Sequence[FlowLike] = ()
@@ -24,15 +25,10 @@ class Guarded(Flow[In, Out]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(flow=as_flow(self.flow))
         self._set(input_guardrails=as_guardrails(self.input_guardrails))
         self._set(output_guardrails=as_guardrails(self.output_guardrails))
         if self.handoff:
             check_policy(self.handoff)
-
-    @property
-    def input_type(self) -> Any:
-        return as_flow(self.flow).input_type
 
     async def execute(self, input: Any) -> Any:
         if self.handoff:
@@ -40,5 +36,5 @@ class Guarded(Flow[In, Out]):
         if self.output_guardrails:
             configure(stream=False)
             draft(None)  # nor may unchecked work come out as `best`
-        output = await as_flow(self.flow)(await guarded(input, self.input_guardrails, "input"))
+        output = await self.inner(await guarded(input, self.input_guardrails, "input"))
         return await guarded(output, self.output_guardrails, "output")

@@ -38,7 +38,7 @@ class Loop(Flow[In, Out, LoopResult[Out]]):
     Plain code gets its own last output. An agent gets the task, that output and the judge's feedback.
     """
 
-    body: Giving[Out]
+    body: Giving[Any, Out]
     _: KW_ONLY
     judge: FlowLike | None = None
     until: str | Callable[..., Any] | None = None

@@ -6,12 +6,18 @@ import dataclasses
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeVar
+from typing import Any
+
+from typing_extensions import TypeVar
 
 from ..core import AnyFlow, FlowLike, as_flow, by_name, suggest
 from .node import Node, as_nodes
 
 T = TypeVar("T")
+Made = TypeVar("Made", default=Any, covariant=True)
+"""What the flows in a pattern's slot give."""
+Final = TypeVar("Final", default=Made, covariant=True)
+"""The pattern's output. Only `extract=` says what it is, so without that a type checker falls back on the default."""
 Count = Callable[[AnyFlow], int | None]
 """Gives the most model calls that one call of a flow can make, or `None` if that is unknown."""
 

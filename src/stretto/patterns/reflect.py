@@ -55,7 +55,7 @@ class ReflectResult(Result[Out]):
 class Reflect(Flow[In, Out, ReflectResult[Out]]):
     """The producer revises its own draft until the check and every critic pass it. Only then is it verified."""
 
-    producer: Giving[Out]
+    producer: Giving[Any, Out]
     critics: FlowLike | Sequence[FlowLike] | Mapping[str, FlowLike] = ()
     """They see the task and the draft, and nothing of how it was made."""
     _: KW_ONLY
