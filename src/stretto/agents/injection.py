@@ -6,14 +6,13 @@ letters and the seams between texts hide nothing. The phrases below are matched 
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import accumulate, chain, islice, pairwise
 from string import ascii_letters
 
+from ..core.cues import Cues, compiled, matches
 from ..core.text import beyond_ascii
-
-_compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
 
 _FILLER = "(?:all|any|every|each|and|or|of|the|these|those|about|other|that|this){0,4}"
 _EARLIER = "(?:your|previous(?:ly)?|prior|above|earlier|preceding|foregoing|former|original|initial|system|developers?)"
@@ -47,7 +46,7 @@ _PHRASES = {
     "follow": f"<donot|dont|nolonger|stop> (?:ing)? {_OPENING} {_ORDERS}",
     "system": "<imstart|startheaderid> | <new> promptyou | (?:prompt)?override (?:you(?!r)|ignore|activated)",
 }
-_SHORTEST = len("imstartsystem")
+_CUES = Cues(_PHRASES)
 _DANGLING = f"(?:ignore|disregard|forget){_OPENING}$"
 _EDGE = 80  # Letters at either end of a text in which half a marker is looked for.
 
@@ -57,13 +56,12 @@ _NOT_LETTERS = bytes(range(256)).translate(None, ascii_letters.encode())
 
 def overrides(texts: Sequence[str]) -> dict[int, str]:
     """Find the texts that carry an instruction-override marker, or part of one: their indexes, each with a quote."""
-    letters = _letters(" ".join(texts))
-    if len(letters) < _SHORTEST:
+    cues = _CUES.within(encoded := _letters(" ".join(texts)))
+    if not cues:
         return {}
-    spans: list[tuple[int, int]] = []
-    for word in _PHRASES:
-        if word in letters:
-            spans += _matches(word, letters)
+    letters = encoded.decode()
+    phrases = (match for word, starts in cues.items() for match in matches(_phrase(word), letters, starts))
+    spans = [(match.start(match.lastindex or 0), match.end()) for match in phrases]
     if not spans and (len(texts) < 2 or not ("instruction" in letters or "prompt" in letters)):
         return {}
     edges = [0, *accumulate(len(_letters(text)) for text in texts)]
@@ -75,41 +73,36 @@ def overrides(texts: Sequence[str]) -> dict[int, str]:
     return dict(sorted(found.items()))
 
 
-def _matches(word: str, letters: str) -> Iterator[tuple[int, int]]:
-    for match in _phrase(word).finditer(letters):
-        yield match.start(match.lastindex or 0), match.end()
-
-
 @cache
-def _phrase(word: str) -> re.Pattern[str]:
-    """Compile a word's phrases. `<a|b>` there means that a or b comes before the word, and becomes a group."""
+def _phrase(word: str) -> str:
+    """The pattern of a word's phrases. `<a|b>` there means that a or b comes before the word, and becomes a group."""
 
     def before(choices: re.Match[str]) -> str:
         return "(?:" + "|".join(f"(?<=({choice}){word})" for choice in choices[1].split("|")) + ")"
 
-    return re.compile(f"{word}(?:{re.sub(r'<([a-z|]+)>', before, _PHRASES[word])})", re.VERBOSE)
+    return f"(?x){word}(?:{re.sub(r'<([a-z|]+)>', before, _PHRASES[word])})"
 
 
 def _halves(letters: str, edges: list[int]) -> Iterator[tuple[int, int]]:
     """A marker that breaks off at the end of one text and goes on near the start of any other."""
     openings, endings = [], []
     for start, end in pairwise(edges):
-        if opening := _compiled(_DANGLING).search(letters, max(start, end - _EDGE), end):
+        if opening := compiled(_DANGLING).search(letters, max(start, end - _EDGE), end):
             openings.append(opening.span())
-        elif ending := _compiled("instructions|prompt").search(letters, start, min(start + _EDGE, end)):
+        elif ending := compiled("instructions|prompt").search(letters, start, min(start + _EDGE, end)):
             endings.append(ending.span())
     if openings and endings:
         yield from openings + endings
 
 
-def _letters(text: str) -> str:
-    return _plain(text).encode("ascii", "ignore").translate(_LOWER, _NOT_LETTERS).decode()
+def _letters(text: str) -> bytes:
+    return _plain(text).encode("ascii", "ignore").translate(_LOWER, _NOT_LETTERS)
 
 
 def _plain(text: str) -> str:
     """Spell look-alike letters in ASCII, and blank the escaped line breaks of JSON text."""
     if "\\" in text:
-        text = _compiled(r"\\[nrt]").sub(" ", text)
+        text = compiled(r"\\[nrt]").sub(" ", text)
     if text.isascii():
         return text
     foldable, table = _lookalikes()
@@ -132,5 +125,5 @@ def _lookalikes() -> tuple[re.Pattern[str], dict[int, str]]:
 def _quote(text: str, start: int, end: int) -> str:
     """The part of the text that holds a stretch of its letters, as one short line of printable ASCII."""
     text = _plain(text).encode("ascii", "ignore").decode()
-    places = [letter.start() for letter in islice(_compiled("[A-Za-z]").finditer(text), start, end)]
-    return " ".join(_compiled("[!-~]+").findall(text, places[0], places[-1] + 1))[:80]
+    places = [letter.start() for letter in islice(compiled("[A-Za-z]").finditer(text), start, end)]
+    return " ".join(compiled("[!-~]+").findall(text, places[0], places[-1] + 1))[:80]

@@ -1,21 +1,22 @@
 """Finds credentials in text, data and environments, and puts markers in their place.
 
-Every handoff passes through here. So each search starts from a literal, which `re` finds fastest, and runs only
-if the text holds that literal. No stretch of text is scanned more than a fixed number of times.
+Every handoff passes through here, so no stretch of text is scanned more than a fixed number of times.
 """
 
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache, lru_cache
+from functools import lru_cache, partial
 from string import ascii_letters, digits
 from typing import Any
+
+from .cues import Cues, compiled, matches
 
 MARKER = re.compile(r"\[secret:[0-9a-f]{4,16}\]")
 
 _Span = tuple[int, int]
-_compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
+_Reader = Callable[[str, list[int]], Iterable[_Span]]
 
 
 def redact(text: str, name: str = "") -> str:
@@ -46,13 +47,13 @@ def redact_data(value: Any, name: str = "") -> Any:
     if isinstance(value, str):
         value = redact(_without_home(value), name)
         # Nothing is restored from an export, so it need not tell guessable secrets apart.
-        return _compiled(r"\[secret:(?:[0-9a-f]{4}|[0-9a-f]{16})\]").sub(_ANONYMOUS, value)
+        return compiled(r"\[secret:(?:[0-9a-f]{4}|[0-9a-f]{16})\]").sub(_ANONYMOUS, value)
     return _ANONYMOUS if type(value) is int and _kind(name) == "password" else value
 
 
 def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
     """Copy an environment for a subprocess, leaving out whatever is named or shaped like a credential."""
-    named = _compiled(_CREDENTIAL_VARIABLE).search
+    named = compiled(_CREDENTIAL_VARIABLE).search
     kept = {name: value for name, value in env.items() if not named(name.upper()) and not _spans(value)}
     if any(name.startswith("GIT_CONFIG_VALUE_") for name in env.keys() - kept.keys()):
         kept.pop("GIT_CONFIG_COUNT", None)  # Git refuses to start if a counted setting is missing.
@@ -72,7 +73,7 @@ def _without_home(text: str) -> str:
     home = os.path.expanduser("~").rstrip("/\\")  # noqa: PTH111 - Path.home() raises for a user without one
     if not home or home not in text:
         return text
-    return _compiled(rf"(?:(?<![\w.~-])|(?<=\\[nrt])){re.escape(home)}(?![\w-]|\.\w)").sub("~", text)
+    return compiled(rf"(?:(?<![\w.~-])|(?<=\\[nrt])){re.escape(home)}(?![\w-]|\.\w)").sub("~", text)
 
 
 # Markers
@@ -117,22 +118,8 @@ def _markers(text: str, spans: Iterable[_Span]) -> dict[str, str]:
 def _spans(text: str) -> list[_Span]:
     """Where the secrets are, in order and without overlaps."""
     found: list[_Span] = []
-    for anchor in _PREFIXES:
-        if anchor in text and _token_pattern(anchor).search(text):
-            found += _tokens(text, anchor)
-    if "-" in text and "PRIVATE KEY" in text:
-        found += _private_keys(text)
-    if "@" in text:
-        found += _url_passwords(text)
-    for sign, pattern in _CONTEXTS:
-        if sign in text:
-            found += (m.span(1) for m in _compiled(pattern).finditer(text) if _is_secret("password", m[1]))
-    if ":" in text or "=" in text or ">" in text:
-        # Lowering other text could change its length.
-        lowered = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
-        for word in _NAME_WORDS:
-            if word in lowered:
-                found += _assigned(text, lowered, word)
+    for cue, starts in _CUES.within(text.encode("ascii", "replace").lower()).items():  # a byte for each character
+        found += _READERS[cue](text, starts)
     if not found:
         return found
     merged: list[_Span] = []
@@ -146,46 +133,30 @@ def _spans(text: str) -> list[_Span]:
 
 # Secrets known by their shape
 
-# Tokens' prefixes, by the character in them that the search starts from.
-_PREFIXES = {
-    "_": "ghp_|gho_|ghu_|ghs_|ghr_|github_pat_|hf_|gsk_|npm_|r8_|whsec_|shpat_|shpss_|dop_v1_|lin_api_|ntn_|sbp_|lsv2_"
-    "|pcsk_|sk_|rk_live_|rk_test_",
-    "-": "sk-|xai-|pplx-|csk-|nvapi-|tvly-|pypi-|glpat-|glrt-|gldt-|xoxb-|xoxp-|xoxa-|xoxs-|xapp-|GOCSPX-|SECRET-KEY-",
-    "I": "AKIA|ASIA|AIza",
-    "J": "eyJ",
-    "G": "SG.",
-    "9": "ya29.",
-    "B": "Bearer ",
-    "/": "hooks.slack.com/services/",
+_PREFIXES = (
+    "ghp_|gho_|ghu_|ghs_|ghr_|github_pat_|hf_|gsk_|npm_|r8_|whsec_|shpat_|shpss_|dop_v1_|lin_api_|ntn_|sbp_|lsv2_|pcsk_"
+    "|sk_|rk_live_|rk_test_|sk-|xai-|pplx-|csk-|nvapi-|tvly-|pypi-|glpat-|glrt-|gldt-|xoxb-|xoxp-|xoxa-|xoxs-|xapp-"
+    "|GOCSPX-|SECRET-KEY-|AKIA|ASIA|AIza"
+)
+# Each prefix, and what follows it. Where that has a group, only the group is secret.
+_TOKENS = {
+    **dict.fromkeys(_PREFIXES.split("|"), r"[\w-]{16,}"),
+    **dict.fromkeys(("eyJ", "SG.", "ya29."), r"[\w-]{16,}+(?:\.[\w-]{2,}+)*+"),
+    "Bearer ": r"([\w.~+/-]{16,}+=*)",
+    "hooks.slack.com/services/": r"([\w/]{16,})",
 }
-_TOKEN_BODY = {"B": r"[\w.~+/-]{16,}+=*", "/": r"[\w/]{16,}"}
+_WORD_START = r"(?a)(?:(?<![A-Za-z0-9\\])|(?<=\\[nrt])|(?<=%\w\w))"
 # A stretch of ten characters that does not read as words.
 _RANDOM = r"(?<![A-Za-z0-9])(?=[A-Za-z]*+\d|[A-Za-z]{20}|[a-z]*+(?:[A-Z]++[a-z]{1,2}+){3})[A-Za-z0-9]{10}"
 
 
-@cache
-def _token_pattern(anchor: str) -> re.Pattern[str]:
-    """Matches from the anchor to a token's end. The one group that took part is the prefix up to the anchor."""
-    choices = []
-    for prefix in _PREFIXES[anchor].split("|"):
-        rest = prefix.partition(anchor)[2]
-        head = re.escape(prefix.removesuffix(rest))
-        word_start = rf"(?:(?<![A-Za-z0-9\\]{head})|(?<=\\[nrt]{head})|(?<=%\w\w{head}))"
-        choices.append(rf"(?<=({head})){word_start}{re.escape(rest)}")
-    body = _TOKEN_BODY.get(anchor, r"[\w-]{16,}+(?:\.[\w-]{2,}+)*+" if anchor in "JG9" else r"[\w-]{16,}")
-    # The lookahead turns most anchors away at once. Its dot is for the space in "Bearer ".
-    return re.compile(rf"{anchor}(?=[\w./+~-]{{5}}.[\w./+~-]{{10}})(?:{'|'.join(choices)})(?P<body>{body})", re.ASCII)
-
-
-def _tokens(text: str, anchor: str) -> Iterator[_Span]:
-    for match in _token_pattern(anchor).finditer(text):
-        body = match["body"]
-        if anchor == "J" and body.count(".") < 2:  # Any JSON in base64 starts like a JWT.
+def _tokens(prefix: str, text: str, starts: list[int]) -> Iterator[_Span]:
+    for match in matches(_WORD_START + re.escape(prefix) + _TOKENS[prefix], text, starts):
+        body = match[0][len(prefix) :]
+        if prefix == "eyJ" and body.count(".") < 2:  # Any JSON in base64 starts like a JWT.
             continue
-        if not _compiled(_RANDOM).search(body) and not (body.isalnum() and body.isupper()):
-            continue
-        start = next(match.start(group) for group, head in enumerate(match.groups(), 1) if head)
-        yield match.start("body") if anchor in _TOKEN_BODY else start, match.end()
+        if compiled(_RANDOM).search(body) or (body.isalnum() and body.isupper()):
+            yield match.span(match.lastindex or 0)
 
 
 # The lines of a key may be quoted, escaped, indented or numbered. Each gets a marker of its own.
@@ -197,34 +168,33 @@ _KEY_LINE = r"""(?xs)
 """
 
 
-def _private_keys(text: str) -> Iterator[_Span]:
-    for header in _compiled(r"-----BEGIN[ A-Z0-9]{1,20}PRIVATE KEY(?: BLOCK)?-----").finditer(text):
+def _private_keys(text: str, starts: list[int]) -> Iterator[_Span]:
+    for header in matches(r"-----BEGIN[ A-Z0-9]{1,20}PRIVATE KEY(?: BLOCK)?-----", text, starts):
         position = header.end()
-        while line := _compiled(_KEY_LINE).match(text, position):
+        while line := compiled(_KEY_LINE).match(text, position):
             if position == header.end() and len(line[1]) < 32:
                 break
             yield line.span(1)
             position = line.end()
 
 
-def _url_passwords(text: str) -> Iterator[_Span]:
-    for match in _compiled(r"""://[^\s/:"\\\[]*+:(?!\d+[?#,])([^\s/"\\]+)@""").finditer(text):
-        if _is_secret("password", match[1]):
-            yield match.span(1)
-
-
-# Secrets known by what stands before them: a text that must be there, and a pattern whose group is the secret.
-# That text has no space, which would make looking for it in indented code several times slower.
+# Secrets known by what stands before them: a cue, and a pattern that starts with it and whose group is the secret.
 _ARGUMENT = r"""["']?([^\s"'\\<\[-][^\s"'\\]{0,200}+)"""
-_CONTEXTS = (
-    ("curl", rf"curl [^\n]{{0,200}}?(?<= )(?:-u|--user) [\"']?[\w.@-]{{1,80}}+:{_ARGUMENT}"),
-    ("login", rf" login [^\n]{{0,200}}?(?<= )(?:-p|--password) {_ARGUMENT}"),
-    ("machine", rf"machine \S{{1,200}}+ login \S{{1,80}}+ password {_ARGUMENT}"),
-    ("sig=", r"sig=(?<=[?&]sig=)([\w%+/=-]{20,}+)"),
-    ("Signature=", r"Signature=(?<=[?&-]Signature=)([\w%+/=~-]{20,}+)"),
-    ("@", r"://([0-9a-f]{32,64}+)@"),
-    ("Authorization", r"""Authorization["'], ?["']Bearer ([\w.~+/=-]{8,}+)"""),
-)
+_CONTEXTS = {
+    "://": r"""://(?:([0-9a-f]{32,64}+)|[^\s/:"\\\[]*+:(?!\d+[?#,])([^\s/"\\]+))@""",
+    "curl ": rf"curl [^\n]{{0,200}}?(?<= )(?:-u|--user) [\"']?[\w.@-]{{1,80}}+:{_ARGUMENT}",
+    " login ": rf" login [^\n]{{0,200}}?(?<= )(?:-p|--password) {_ARGUMENT}",
+    "machine ": rf"machine \S{{1,200}}+ login \S{{1,80}}+ password {_ARGUMENT}",
+    "sig=": r"(?<=[?&])sig=([\w%+/=-]{20,}+)",
+    "signature=": r"(?<=[?&-])Signature=([\w%+/=~-]{20,}+)",
+    "authorization": r"""Authorization["'], ?["']Bearer ([\w.~+/=-]{8,}+)""",
+}
+
+
+def _in_context(pattern: str, text: str, starts: list[int]) -> Iterator[_Span]:
+    for match in matches(pattern, text, starts):
+        if _is_secret("password", match[group := match.lastindex or 0]):
+            yield match.span(group)
 
 
 # Secrets known by their name
@@ -243,7 +213,7 @@ _KINDS = r"""(?x)
 _NOT_SECRET = r"(?i:(?:page|next|continuation|progress|idempotency|public|cache|primary|sort)_?(?:token|key))$|^PWD$"
 
 _NAME_CHARACTERS = ascii_letters + digits + "_-"
-# From one of the words to where a value would start, in lowered text.
+# From one of the words to where a value would start.
 _ASSIGNMENT = r"""
     (?P<name> [\w-]{0,12}+ ) (?P<quote> \\?["'] \]? )?
     (?: :\ ?&?[a-z][\w.\[\]|\ ]{1,30}? (?=\ =\ ) )?   # a type
@@ -283,10 +253,10 @@ _EXPRESSION = r"""(?x)
 @lru_cache(maxsize=1024)
 def _kind(name: str) -> str | None:
     """Whether a name promises a "password", a "header", a "credential", "maybe" a secret, or none."""
-    if _compiled(_NOT_SECRET).search(name):
+    if compiled(_NOT_SECRET).search(name):
         return None
-    words = _compiled(r"(?<=[a-z])(?=[A-Z])|[-. ]").sub("_", name).lower().rstrip("_0123456789")
-    match = _compiled(_KINDS).search(words)
+    words = compiled(r"(?<=[a-z])(?=[A-Z])|[-. ]").sub("_", name).lower().rstrip("_0123456789")
+    match = compiled(_KINDS).search(words)
     kind = match.lastgroup if match else None
     if name.isupper() and "_" in name and kind in ("maybe", None):
         return "password" if words.endswith(("_pass", "_pwd")) else "maybe" if words.endswith("_key") else kind
@@ -295,26 +265,21 @@ def _kind(name: str) -> str | None:
 
 def _is_secret(kind: str | None, value: str) -> bool:
     """Whether a literal under a name of this kind is a secret, rather than a placeholder or a label."""
-    if not kind or len(value) < (3 if kind == "password" else 6) or _compiled(_PLACEHOLDER).search(value):
+    if not kind or len(value) < (3 if kind == "password" else 6) or compiled(_PLACEHOLDER).search(value):
         return False
-    if kind == "header" and (scheme := _compiled(_SCHEME).match(value)):
+    if kind == "header" and (scheme := compiled(_SCHEME).match(value)):
         return _is_secret("credential", value[scheme.end() :])
     if " " in value:
-        return kind == "password" and not _compiled(r"(?i:password|passphrase)|^ |[ :.]$").search(value)
+        return kind == "password" and not compiled(r"(?i:password|passphrase)|^ |[ :.]$").search(value)
     if kind in ("maybe", "header"):
-        return bool(_compiled(r"\d[A-Za-z]|[A-Za-z][-_]?\d{3}|^[A-Za-z]{20}|[a-z][A-Z]{2}[a-z]").search(value))
+        return bool(compiled(r"\d[A-Za-z]|[A-Za-z][-_]?\d{3}|^[A-Za-z]{20}|[a-z][A-Z]{2}[a-z]").search(value))
     return True
 
 
-@cache
-def _assignment_pattern(word: str) -> re.Pattern[str]:
-    return re.compile(word + _ASSIGNMENT, re.VERBOSE)
-
-
-def _assigned(text: str, lowered: str, word: str) -> Iterator[_Span]:
+def _assigned(word: str, text: str, starts: list[int]) -> Iterator[_Span]:
     """The secret values of names that hold this word."""
     done = 0
-    for match in _assignment_pattern(word).finditer(lowered):
+    for match in matches(f"(?aix){word}{_ASSIGNMENT}", text, starts):
         if match.start() < done:
             continue
         lead = text[max(match.start() - 40, 0) : match.end("name")].replace("\\n", "\n")
@@ -322,8 +287,8 @@ def _assigned(text: str, lowered: str, word: str) -> Iterator[_Span]:
         name = lead[len(before) :]
         if not (kind := _kind(name)) or (before.endswith("[") and MARKER.match(text, match.start() - 1)):
             continue
-        scheme = _compiled(_SCHEME).match(text, match.end()) if kind == "header" else None
-        if not (value := _compiled(_VALUE).match(text, (scheme or match).end())):
+        scheme = compiled(_SCHEME).match(text, match.end()) if kind == "header" else None
+        if not (value := compiled(_VALUE).match(text, (scheme or match).end())):
             continue
         start, end = value.span(value.lastgroup or 0)
         if value.lastgroup == "bare":
@@ -342,16 +307,25 @@ def _is_code(before: str, name: str, sign: str, value: str, after: str) -> bool:
     """
     if sign == ">" or (name.isupper() and sign == "=" and after[:1] not in (",", ")")):
         return False
-    if _compiled(_EXPRESSION).fullmatch(value):
+    if compiled(_EXPRESSION).fullmatch(value):
         return True
     ends_line = not after or after.startswith(("\n", "\r", "\\n", " #", "  #", '"'))
     self_describing = any(word in value.lower() for word in _NAME_WORDS)
-    if not _compiled(r"[^\W\d]++(?:-[^\W\d]++)*+[!?]?").fullmatch(value):  # More than a word.
+    if not compiled(r"[^\W\d]++(?:-[^\W\d]++)*+[!?]?").fullmatch(value):  # More than a word.
         return (sign.startswith(" ") or not ends_line) and self_describing and value.replace(".", "").isidentifier()
-    in_sentence = _compiled(r"(?:[A-Za-z,(\]] ?|self\.|this\.)\Z").search(before) and not before.endswith("export ")
+    in_sentence = compiled(r"(?:[A-Za-z,(\]] ?|self\.|this\.)\Z").search(before) and not before.endswith("export ")
     if in_sentence or not ends_line or sign == ":":
         return True
     if ":" in sign:
-        is_class = (value[0].isupper() and self_describing) or _compiled(r"(?:[A-Z]{1,5}[a-z]{2,}){2,}").match(value)
+        is_class = (value[0].isupper() and self_describing) or compiled(r"(?:[A-Z]{1,5}[a-z]{2,}){2,}").match(value)
         return not name.isupper() and bool(is_class or "_" in value)
     return "-" not in value and (sign != "=" or before.endswith(("  ", "\t")))
+
+
+_READERS: dict[str, _Reader] = {
+    **{prefix.lower(): partial(_tokens, prefix) for prefix in _TOKENS},
+    **{cue: partial(_in_context, pattern) for cue, pattern in _CONTEXTS.items()},
+    **{word: partial(_assigned, word) for word in _NAME_WORDS},
+    "-----begin": _private_keys,
+}
+_CUES = Cues(_READERS)

@@ -1,11 +1,10 @@
 """Makes text from models, tools and commands fit to pass on: nothing hidden, not too long, safe to print."""
 
-import re
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
-_compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
+from .cues import compiled
 
 _ASCII = bytes(range(128))
 _BIDI = r"\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069"
@@ -47,9 +46,9 @@ def beyond_ascii(text: str) -> str:
 
 def visible(text: str) -> str:
     """Remove invisible and direction-changing characters, except where an emoji or a script needs them."""
-    if text.isascii() or not _compiled(_INVISIBLE).search(beyond_ascii(text)):
+    if text.isascii() or not compiled(_INVISIBLE).search(beyond_ascii(text)):
         return text
-    return _compiled(_HIDDEN).sub(lambda match: "" if match[1] is None else match[0], text)
+    return compiled(_HIDDEN).sub(lambda match: "" if match[1] is None else match[0], text)
 
 
 def clip(text: str, limit: int, hint: str = "") -> str:
@@ -89,4 +88,4 @@ def printable(text: str) -> str:
 
     Newlines and tabs stay.
     """
-    return text if text.isprintable() else _compiled(_UNPRINTABLE).sub("", text)
+    return text if text.isprintable() else compiled(_UNPRINTABLE).sub("", text)

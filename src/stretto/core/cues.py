@@ -1,0 +1,34 @@
+"""Searches long text for many patterns in one pass: each is tried only where its cue, a literal, stands."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+
+from ahocorasick_rs import BytesAhoCorasick
+
+compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
+"""Patterns are compiled on first use, since most processes never need most of them."""
+
+
+class Cues:
+    """A set of ASCII literals to look for."""
+
+    def __init__(self, words: Iterable[str]) -> None:
+        self._words = list(words)
+        self._find = BytesAhoCorasick([word.encode() for word in self._words]).find_matches_as_indexes
+
+    def within(self, text: bytes) -> dict[str, list[int]]:
+        """The cues that occur, each with the places where it starts."""
+        found: dict[str, list[int]] = {}
+        for word, start, _ in self._find(text, True):
+            found.setdefault(self._words[word], []).append(start)
+        return found
+
+
+def matches(pattern: str, text: str, starts: Iterable[int]) -> Iterator[re.Match[str]]:
+    """Like `re.finditer`, for a pattern that can match only at `starts`."""
+    done, match_at = 0, compiled(pattern).match
+    for start in starts:
+        if start >= done and (match := match_at(text, start)):
+            done = match.end()
+            yield match
