@@ -172,6 +172,7 @@ def test_data_shows_the_home_directory_as_a_tilde(monkeypatch):
 def test_a_subprocess_gets_settings_but_no_credentials():
     settings = ["PATH", "PWD", "OLDPWD", "TOKENIZERS_PARALLELISM", "GIT_AUTHOR_NAME", "MAX_TOKENS", "GIT_CONFIG_KEY_0"]
     credentials = ["OPENAI_API_KEY", "gh_token", "PGPASSWORD", "MYSQL_PWD", "AWS_ACCESS_KEY_ID", "SSH_AUTH_SOCK"]
+    credentials += ["TEMPORAL_TLS_CLIENT_KEY_DATA"]
     env = dict.fromkeys(settings + credentials, "x") | {"MINE": TOKEN, "DATABASE_URL": "postgres://a:hunter2@db"}
     assert list(without_secrets(env)) == settings
 
