@@ -338,7 +338,7 @@ def test_mistakes_are_refused_at_construction(build, message):
 
 def test_max_calls_allows_for_retries_and_reruns():
     goal = Goal({"once": node("a"), "again": node("b", allow_rerun=True)}, "a", max_steps=10)
-    assert (goal.max_calls(lambda _: 1), goal.max_calls(lambda _: None)) == (13, None)
+    assert goal.max_calls(lambda _: 1) == 13
 
 
 @pytest.mark.parametrize("no", ["false", "**REJECTED**", "No.", "VERDICT: REVISE\nToo short."])

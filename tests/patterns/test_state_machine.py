@@ -263,7 +263,7 @@ def test_mistakes_are_refused_at_construction(states, options, message):
 
 
 def test_max_calls_is_the_dearest_state_at_every_step():
-    assert then(agent(), {"continue": "end"}).max_calls(lambda _: 2) == 100
+    assert then(agent(), {"continue": "end"}).max_calls(lambda slot: 2 if slot else 0) == 100
 
 
 async def test_a_no_in_text_opens_no_guard():

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
 
 from ..agents.agent import Agent
 from ..agents.toolcalls import MAX_TOOL_CALLS
 from ..agents.tools import Tool
-from ..core import AnyFlow, Flow, FlowFunction
+from ..core import AnyFlow, Flow, FlowFunction, FlowLike, as_flow
 from ..core.references import Reference
 from ..patterns.each import Each
-from ..patterns.options import Count, largest, total
+from ..patterns.options import Count
 from .kinds import is_harmless
 
 
@@ -21,21 +22,24 @@ def most_calls(flow: AnyFlow) -> int | None:
     a flow more than once says so in a method `max_calls(count)`; without one, each flow in it counts once.
     """
 
+    def count(slot: FlowLike | None) -> float:
+        return 0 if slot is None else of_flow(as_flow(slot))
+
     @cache
-    def count(flow: AnyFlow) -> int | None:
-        calls: int | None
+    def of_flow(flow: AnyFlow) -> float:
+        calls: float
         if max_calls := getattr(flow, "max_calls", None):
             calls = max_calls(count)
         elif isinstance(flow, Agent):
             calls = _of_agent(flow, count)
         elif _is_opaque(flow):
-            calls = None
+            calls = math.inf
         else:
-            calls = total(*map(count, flow.children))
+            calls = sum(map(count, flow.children))
         limit = flow.budget.calls if flow.budget else None
-        return min((bound for bound in (calls, limit) if bound is not None), default=None)
+        return calls if limit is None else min(calls, limit)
 
-    return count(flow)
+    return None if (most := count(flow)) == math.inf else int(most)
 
 
 def _is_opaque(flow: AnyFlow) -> bool:
@@ -45,12 +49,12 @@ def _is_opaque(flow: AnyFlow) -> bool:
     return not (flow.children or isinstance(flow, Tool) or is_harmless(type(flow)))
 
 
-def _of_agent(agent: Agent, count: Count) -> int | None:
+def _of_agent(agent: Agent, count: Count) -> float:
     if any(hasattr(model, "respond") for model in (agent.model, *agent.fallback)):  # such a model is a flow itself
-        return None
+        return math.inf
     once = (agent.instructions, *agent.input_guardrails, *agent.output_guardrails)
-    around = total(*(count(flow) for flow in once if isinstance(flow, Flow)))
-    if tools := [count(tool) for tool in agent.tools if isinstance(tool, Flow)]:
-        return total(around, agent.max_steps, total(largest(tools), times=(agent.max_steps - 1) * MAX_TOOL_CALLS))
+    around = sum(count(flow) for flow in once if isinstance(flow, Flow))
+    if agent.max_steps > 1 and (tools := [count(tool) for tool in agent.tools if isinstance(tool, Flow)]):
+        return around + agent.max_steps + (agent.max_steps - 1) * MAX_TOOL_CALLS * max(tools)
     repairs = agent.max_repairs if agent.output is not str or agent.parse or agent.validators else 0
-    return total(around, min(1 + repairs, agent.max_steps))
+    return around + min(1 + repairs, agent.max_steps)

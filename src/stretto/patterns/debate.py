@@ -28,7 +28,7 @@ from ..core import (
 from .briefs import Brief, Parts, Wording, stand_in
 from .decisions import SCORE, TEXT, Form, Parser, decide, enum, field, most_calls, one_of, record, text_of
 from .merging import survivors
-from .options import Count, members, set_flows, total
+from .options import Count, members, set_flows
 
 OPEN = "Give your proposal for the task, and your strongest reasons for it."
 REBUT = (
@@ -99,9 +99,8 @@ class Debate(Flow[In, Out, DebateResult[Out]]):
     def _judge(self) -> AnyFlow:
         return as_flow(self.judge or stand_in("judge", members(self.advocates).values()))
 
-    def max_calls(self, count: Count) -> int | None:
-        arguing = map(count, members(self.advocates).values())
-        return total(*arguing, most_calls(self._judge, count), times=self.max_rounds)
+    def max_calls(self, count: Count) -> float:
+        return self.max_rounds * (sum(map(count, members(self.advocates).values())) + most_calls(self._judge, count))
 
     async def execute(self, input: Any) -> DebateResult[Any]:
         advocates, rounds = members(self.advocates), list[Round]()

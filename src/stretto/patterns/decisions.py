@@ -147,14 +147,13 @@ def blame_agents(results: Iterable[Result[Any]]) -> None:
             blame(result)
 
 
-def most_calls(slot: FlowLike | None, count: Count) -> int | None:
+def most_calls(slot: FlowLike | None, count: Count) -> float:
     """The most model calls that one decision can take, its repair included. An empty slot takes none."""
     if slot is None:
         return 0
     if _free(flow := as_flow(slot)):
         return count(_typed(flow, verdict(), None))
-    calls = count(flow)
-    return calls and calls * (1 if is_code(flow) else 2)
+    return count(flow) * (1 if is_code(flow) else 2)
 
 
 def _free(flow: AnyFlow) -> bool:

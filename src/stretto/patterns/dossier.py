@@ -29,7 +29,7 @@ from ..core import (
 from .briefs import Brief, Parts, Wording, stand_in
 from .decisions import Query, decide, decide_all, most_calls
 from .evidence import EXTRACT, Claim, Finding, comparable, is_quoted, report, synthesis
-from .options import Count, set_flows, total
+from .options import Count, set_flows
 
 READ = (
     "List the claims in this source that bear on the question. Back each with a short quote, copied word for word from "
@@ -84,9 +84,9 @@ class Dossier(Flow[Any, str, DossierResult]):
         assert isinstance(self.sources, Mapping)
         return {name: source for name, source in self.sources.items() if isinstance(source, Flow)}
 
-    def max_calls(self, count: Count) -> int | None:
-        reading = total(most_calls(self._extractor, count), times=len(self.sources))
-        return total(*map(count, self._flows().values()), reading, most_calls(self.synthesizer, count))
+    def max_calls(self, count: Count) -> float:
+        reading = len(self.sources) * most_calls(self._extractor, count)
+        return sum(map(count, self._flows().values())) + reading + most_calls(self.synthesizer, count)
 
     async def execute(self, input: Any) -> DossierResult:
         result, errors = DossierResult(), dict[str, StrettoError]()

@@ -11,7 +11,7 @@ from ..core import Flow, FlowLike, Giving, In, LimitExceeded, Out, Result, as_fl
 from .briefs import Brief, Wording, the_task
 from .checks import JUDGE, holds, judge
 from .decisions import Verdict, most_calls
-from .options import Count, set_flows, total
+from .options import Count, set_flows
 from .templates import condition
 
 GO_ON = "Do the task, going on from your previous result if there is one. Give the whole result so far."
@@ -60,8 +60,8 @@ class Loop(Flow[In, Out, LoopResult[Out]]):
     def output_type(self) -> Any:
         return as_flow(self.body).output_type
 
-    def max_calls(self, count: Count) -> int | None:
-        return total(count(as_flow(self.body)), most_calls(self.judge, count), times=self.max_iterations)
+    def max_calls(self, count: Count) -> float:
+        return self.max_iterations * (count(self.body) + most_calls(self.judge, count))
 
     async def execute(self, input: Any) -> LoopResult[Any]:
         body, says_done = as_flow(self.body), not (self.judge or self.until)

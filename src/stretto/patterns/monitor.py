@@ -28,7 +28,7 @@ from ..core.text import searcher
 from .briefs import Brief, Wording
 from .checks import failed_check, holds
 from .command import CommandResult
-from .options import Count, require_choice, require_range, set_flows, total
+from .options import Count, require_choice, require_range, set_flows
 
 REACT = "A probe has made this observation, which is what it was watching for. Act on it as the task says."
 
@@ -88,8 +88,8 @@ class Monitor(Flow[In, Out, MonitorResult[Out]]):
             fix = "Escape it with re.escape. Lookaround and backreferences need re.compile."
             self._require(False, f"the trigger is not a regular expression: {error}", fix)
 
-    def max_calls(self, count: Count) -> int | None:
-        return total(total(count(as_flow(self.probe)), times=self.max_checks), count(as_flow(self.reactor)))
+    def max_calls(self, count: Count) -> float:
+        return self.max_checks * count(self.probe) + count(self.reactor)
 
     async def execute(self, input: Any) -> MonitorResult[Any]:
         observations: list[Observation] = []

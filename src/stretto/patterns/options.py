@@ -1,4 +1,4 @@
-"""Checks on patterns' options, and the sums behind `max_calls`."""
+"""The types of patterns' options, and checks on them."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ Made = TypeVar("Made", default=Any, covariant=True)
 """What the flows in a pattern's slot give."""
 Final = TypeVar("Final", default=Made, covariant=True)
 """The pattern's output. Only `extract=` says what it is, so without that a type checker falls back on the default."""
-Count = Callable[[AnyFlow], int | None]
-"""Gives the most model calls that one call of a flow can make, or `None` if that is unknown."""
+Count = Callable[[FlowLike | None], float]
+"""Gives the most model calls that one call of a slot can make: 0 if it is empty, and infinity if that is unknown."""
 
 
 def require_choice(flow: AnyFlow, *names: str) -> None:
@@ -76,12 +76,3 @@ def named_nodes(flow: AnyFlow, given: Mapping[str, Node | FlowLike] | Sequence[N
     names = list(given if isinstance(given, Mapping) else by_name(node.flow for node in nodes))
     flow._require(all(isinstance(name, str) and name for name in names), "a name is not text", "Put it in quotes.")
     return dict(zip(names, nodes, strict=True))
-
-
-def total(*parts: int | None, times: int = 1) -> int | None:
-    """A sum of calls, which is unknown if any part is."""
-    return None if None in parts else times * sum(part or 0 for part in parts)
-
-
-def largest(parts: Iterable[int | None]) -> int | None:
-    return None if None in (every := list(parts)) else max(part or 0 for part in every)

@@ -17,7 +17,7 @@ from .dag import Dag
 from .decisions import TEXT, Form, Verdict, array, decide, field, fields_of, listed, most_calls, record, text_of
 from .merging import collect_outputs
 from .node import Context, Node
-from .options import Count, require_choice, set_flows, total
+from .options import Count, require_choice, set_flows
 
 PLAN = (
     "Split the goal into as few subtasks as it needs, each of which one worker can do alone. Number them from 1. "
@@ -79,12 +79,9 @@ class Orchestrate(Flow[In, Out, OrchestrateResult[Out]]):
     def _attempts(self) -> int:
         return 1 + self.max_revisions if self.verify and self.verify_policy == "revise" else 1
 
-    def max_calls(self, count: Count) -> int | None:
-        return total(
-            most_calls(self.planner, count),
-            total(count(as_flow(self.worker)), times=self.max_subtasks),
-            total(count(as_flow(self.synthesizer)), most_calls(self.verify, count), times=self._attempts),
-        )
+    def max_calls(self, count: Count) -> float:
+        answer = count(self.synthesizer) + most_calls(self.verify, count)
+        return most_calls(self.planner, count) + self.max_subtasks * count(self.worker) + self._attempts * answer
 
     async def execute(self, input: Any) -> OrchestrateResult[Any]:
         brief = Brief({"max_subtasks": self.max_subtasks, "goal": input}, self.planner_prompt, "goal")

@@ -28,7 +28,7 @@ from .checks import JUDGE, holds, judge
 from .decisions import blame_agents, most_calls
 from .facts import truth
 from .merging import survivors
-from .options import Count, members, require_range, total
+from .options import Count, members, require_range
 from .templates import condition
 
 
@@ -76,9 +76,9 @@ class Race(Flow[In, Out, RaceResult[Out]]):
         if isinstance(self.accept, str):
             condition(self.accept, ("input", "output"))
 
-    def max_calls(self, count: Count) -> int | None:
+    def max_calls(self, count: Count) -> float:
         judging = most_calls(self.accept, count) if isinstance(self.accept, Flow) else 0
-        return total(*(total(count(contender), judging) for contender in members(self.contenders).values()))
+        return sum(count(contender) + judging for contender in members(self.contenders).values())
 
     async def execute(self, input: Any) -> RaceResult[Any]:
         waiting = deque(members(self.contenders).items())

@@ -12,7 +12,7 @@ from .briefs import Brief, Wording, the_task
 from .checks import JUDGE, NO_FEEDBACK, judge, review
 from .command import CheckFailed
 from .decisions import Parser, Query, Verdict, most_calls
-from .options import Count, members, require_choice, require_range, set_flows, total
+from .options import Count, members, require_choice, require_range, set_flows
 
 REVISE = "Revise your draft so that it meets the feedback and still does the task. Give the whole new version only."
 
@@ -95,9 +95,9 @@ class Reflect(Flow[In, Out, ReflectResult[Out]]):
     def output_type(self) -> Any:
         return as_flow(self.producer).output_type
 
-    def max_calls(self, count: Count) -> int | None:
-        calls = (most_calls(slot, count) for slot in (self.check, *self._critics.values()))
-        return total(count(as_flow(self.producer)), *calls, times=self.max_iterations)
+    def max_calls(self, count: Count) -> float:
+        judging = sum(most_calls(slot, count) for slot in (self.check, *self._critics.values()))
+        return self.max_iterations * (count(self.producer) + judging)
 
     async def execute(self, input: Any) -> ReflectResult[Any]:
         history: list[Iteration] = []

@@ -11,7 +11,7 @@ from .briefs import Brief, Parts, Wording, roster
 from .checks import consult
 from .decisions import choice, decide, most_calls
 from .node import NAMES, Context, Node
-from .options import Count, largest, named_nodes, total
+from .options import Count, named_nodes
 from .templates import template
 
 DONE = "done"
@@ -53,10 +53,10 @@ class Relay(Flow[In, Out, RelayResult[Out]]):
         if isinstance(self.router, str):
             template(self.router, NAMES)
 
-    def max_calls(self, count: Count) -> int | None:
+    def max_calls(self, count: Count) -> float:
         routing = most_calls(self.router, count) if isinstance(self.router, Flow) else 0
-        turn = largest(count(node.target) for node in named_nodes(self, self.agents).values())
-        return total(total(routing, turn, times=self.max_turns), routing)
+        turn = max(count(node.target) for node in named_nodes(self, self.agents).values())
+        return self.max_turns * (routing + turn) + routing
 
     async def execute(self, input: Any) -> RelayResult[Any]:
         nodes, turns = named_nodes(self, self.agents), dict[str, Result[Any]]()

@@ -10,7 +10,7 @@ from typing import Any
 from ..core import AnyFlow, Flow, FlowLike, In, Out, Result, as_flow, by_name, emit, suggest, warn
 from .briefs import Brief, Wording, roster
 from .decisions import choice, decide, most_calls
-from .options import Count, largest, set_flows, total
+from .options import Count, set_flows
 
 CHOOSE = "Choose the candidate that is best suited to handle the request. Do not answer the request yourself."
 
@@ -52,8 +52,8 @@ class Route(Flow[In, Out, RouteResult[Out]]):
         spare = {self.fallback.name: self.fallback} if isinstance(self.fallback, Flow) else {}
         return by_name(self.candidates) | spare
 
-    def max_calls(self, count: Count) -> int | None:
-        return total(most_calls(self.router, count), largest(map(count, self._options.values())))
+    def max_calls(self, count: Count) -> float:
+        return most_calls(self.router, count) + max(map(count, self._options.values()))
 
     async def execute(self, input: Any) -> RouteResult[Any]:
         fallback = self.fallback.name if isinstance(self.fallback, Flow) else self.fallback

@@ -31,7 +31,7 @@ from ..core import (
 )
 from ..core.references import Reference
 from .facts import Facts, OfFacts, Producer, Reading, check, check_count, fields_in
-from .options import Count, largest, numbered, total
+from .options import Count, numbered
 from .templates import expression, template
 
 Agents: TypeAlias = Sequence[FlowLike] | Mapping[str, FlowLike]
@@ -131,10 +131,9 @@ class Rules(Flow[Any, Out, RulesResult[Out]]):
     def _agents_of(self, rule: Rule) -> dict[str, AnyFlow]:
         return by_name([rule.flow] if rule.flow else rule.agents or self.agents)
 
-    def max_calls(self, count: Count) -> int | None:
-        """The most model calls that one call can make, given the most that each child can."""
-        runs = [(count(flow), r.count or 1) for r in self._ranked.values() for flow in self._agents_of(r).values()]
-        return total(largest(total(calls, times=times) for calls, times in runs), times=self._step_cap)
+    def max_calls(self, count: Count) -> float:
+        firings = ((r.count or 1) * count(flow) for r in self._ranked.values() for flow in self._agents_of(r).values())
+        return self._step_cap * max(firings)
 
     async def execute(self, input: Any) -> RulesResult[Out]:
         declared = {fact: None for name, rule in self._ranked.items() for fact in rule.produces or [name]}

@@ -29,7 +29,7 @@ from ..core import (
 from .briefs import Brief, Parts, Wording, is_code
 from .decisions import TEXT, Form, Query, decide_all, field, most_calls, number, record, text_of
 from .merging import survivors
-from .options import Count, require_range, set_flows, total
+from .options import Count, require_range, set_flows
 
 MAX_CANDIDATES = 1000
 GENERATE = (
@@ -95,10 +95,9 @@ class Search(Flow[In, Out, SearchResult[Out]]):
         self._count("beam_width", 1, self.candidates)
         require_range(self, "target", *((0, 100) if isinstance(self.scorer, Agent) else (-math.inf, math.inf)))
 
-    def max_calls(self, count: Count) -> int | None:
-        each = count(as_flow(self.generator)), most_calls(self.scorer, count)
-        finishing = count(as_flow(self.synthesizer)) if self.synthesizer else 0
-        return total(total(*each, times=self.candidates * self.max_rounds), finishing)
+    def max_calls(self, count: Count) -> float:
+        each = count(self.generator) + most_calls(self.scorer, count)
+        return self.max_rounds * self.candidates * each + count(self.synthesizer)
 
     async def execute(self, input: Any) -> SearchResult[Any]:
         result: SearchResult[Any] = SearchResult()

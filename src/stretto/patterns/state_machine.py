@@ -24,7 +24,7 @@ from ..core.errors import AnswerRefused, Expired, FlowTimeout, Rejected
 from ..core.flow import Options
 from ..journal.stores import busy, open_store
 from .facts import Facts, fields_in, names
-from .options import Count, largest, total
+from .options import Count
 from .states import CONTINUE, Outcome, Said, State, Transition, Turn
 
 if TYPE_CHECKING:
@@ -108,10 +108,9 @@ class StateMachine(Flow[Any, Out, StateMachineResult[Out]]):
             not stranded, f'no transitions lead from "{self.initial}" to {stranded}', "Add one, or remove it."
         )
 
-    def max_calls(self, count: Count) -> int | None:
-        """The most model calls that one call can make, given the most that each child can."""
+    def max_calls(self, count: Count) -> float:
         turns = self.max_turns if any(state.wait for state in self.states.values()) else 1
-        return total(largest(state.max_calls(count) for state in self.states.values()), times=self.max_steps * turns)
+        return turns * self.max_steps * max(state.max_calls(count) for state in self.states.values())
 
     async def execute(self, input: Any) -> StateMachineResult[Out]:
         return await _Conversation(self, input).run()

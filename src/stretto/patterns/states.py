@@ -16,7 +16,7 @@ from .briefs import Brief, is_code
 from .decisions import TEXT, Form, choice, decide, enum, field, most_calls, one_of, record, text_of
 from .facts import Facts, OfFacts, Producer, Reading, check, fields_in
 from .node import Node
-from .options import Count, total
+from .options import Count
 from .templates import expression, template
 
 CONTINUE = "continue"
@@ -161,9 +161,9 @@ class State(Producer):
     def exit_for(self, event: str, context: Facts) -> Transition | None:
         return next((exit for exit in self.exits if exit.event == event and exit.is_open(context)), None)
 
-    def max_calls(self, count: Count) -> int | None:
-        own = 0 if not self.target else most_calls(self.target, count) if self._form else count(self.target)
-        return total(own, most_calls(self.decide, count) if self.choices else 0)
+    def max_calls(self, count: Count) -> float:
+        own = most_calls(self.target, count) if self._form else count(self.target)
+        return own + (most_calls(self.decide, count) if self.choices else 0)
 
     def input_for(self, turn: Turn, context: Facts) -> Any:
         if isinstance(self.build_input, str):

@@ -33,7 +33,7 @@ from ..core import (
 from .briefs import Brief, Parts, Wording, roster
 from .decisions import TEXT, Form, array, decide, enum, field, fields_of, listed, most_calls, one_of, record
 from .merging import survivors
-from .options import Count, largest, set_flows, total
+from .options import Count, set_flows
 
 MANAGE = (
     'You manage these workers. If the results so far let you answer the task, the action is "complete", with no jobs '
@@ -92,10 +92,9 @@ class Supervisor(Flow[In, Out, SupervisorResult[Out]]):
         for name in ("max_rounds", "max_jobs", "max_concurrent"):
             self._count(name)
 
-    def max_calls(self, count: Count) -> int | None:
-        asking = most_calls(self.manager, count)
-        jobs = total(largest(map(count, by_name(self.workers).values())), times=self.max_jobs)
-        return total(total(asking, jobs, times=self.max_rounds), asking)
+    def max_calls(self, count: Count) -> float:
+        asking, job = most_calls(self.manager, count), max(map(count, by_name(self.workers).values()))
+        return self.max_rounds * (asking + self.max_jobs * job) + asking
 
     async def execute(self, input: Any) -> SupervisorResult[Any]:
         manager, workers, reports = as_flow(self.manager), by_name(self.workers), Parts()

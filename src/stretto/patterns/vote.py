@@ -35,7 +35,7 @@ from ..core import (
 from .briefs import Brief, Parts, Wording, is_code, stand_in
 from .decisions import blame_agents, choice, decide, most_calls
 from .merging import survivors
-from .options import Count, members, require_range, set_flows, total
+from .options import Count, members, require_range, set_flows
 from .tally import Pile, Tally
 
 STANCES = (
@@ -139,8 +139,8 @@ class Vote(Flow[In, Out, VoteResult[Out]]):
         """A pattern that asks it for a decision may then supply the key."""
         return not self.key
 
-    def max_calls(self, count: Count) -> int | None:
-        return total(*(count(voter) for _, voter, _ in self._seats), most_calls(self._reconciler, count))
+    def max_calls(self, count: Count) -> float:
+        return sum(count(voter) for _, voter, _ in self._seats) + most_calls(self._reconciler, count)
 
     async def execute(self, input: Any) -> VoteResult[Any]:
         models = {_model(voter) if isinstance(voter, Agent) else seat for seat, (_, voter, _) in enumerate(self._seats)}

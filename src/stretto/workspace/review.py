@@ -12,7 +12,7 @@ from ..agents.handoff import missed_material
 from ..core import BadInput, Flow, FlowLike, Result, TooFewSucceeded, configure, emit, warn
 from ..patterns.briefs import Brief, Wording
 from ..patterns.decisions import Query, decide_all, most_calls
-from ..patterns.options import Count, set_flows, total
+from ..patterns.options import Count, set_flows
 from .bundle import bundled_agent
 from .changes import Change, changes_between
 from .document import Document
@@ -70,8 +70,8 @@ class Review(Flow[Any, Report]):
     def output_type(self) -> Any:
         return Report
 
-    def max_calls(self, count: Count) -> int | None:
-        return total(*(most_calls(reviewer, count) for reviewer in self.children))
+    def max_calls(self, count: Count) -> float:
+        return sum(most_calls(reviewer, count) for reviewer in self.children)
 
     async def execute(self, input: Any) -> Result[Report]:
         base, head, spec = _request(input)

@@ -36,7 +36,7 @@ from ..core.text import clip, printable
 from ..patterns.briefs import Brief, Wording
 from ..patterns.checks import review
 from ..patterns.decisions import Query, Verdict, most_calls
-from ..patterns.options import Count, members, set_flows, total
+from ..patterns.options import Count, members, set_flows
 from . import trees
 from .place import Workspace
 from .review import Review, pin
@@ -112,11 +112,10 @@ class Worktree(Flow[Any, str, WorktreeResult]):
     def output_type(self) -> Any:
         return str
 
-    def max_calls(self, count: Count) -> int | None:
+    def max_calls(self, count: Count) -> float:
         writers = [*members(self.writers).values()] * (1 if isinstance(self.writers, Mapping) else self.max_writers)
-        others = [*[self.integrator, self.setup] * len(writers), self.check]
-        judging = most_calls(as_flow(self.reviewer), count) if self.reviewer else 0
-        return total(*(count(as_flow(flow)) for flow in (*writers, *others, self.setup) if flow), judging)
+        others = [*[self.integrator, self.setup] * len(writers), self.check, self.setup]
+        return sum(map(count, [*writers, *others])) + most_calls(self.reviewer, count)
 
     async def execute(self, input: Any) -> WorktreeResult:
         jobs, start = self._jobs(input), self.base or _report(input).get("head", "HEAD")

@@ -25,7 +25,7 @@ from ...core import (
     warn,
 )
 from ..facts import OfFacts, Reading, check
-from ..options import Count, total
+from ..options import Count
 from ..templates import expression
 from .board import MAX_FAILURES, Board
 from .parts import GoalNode, GoalResult, Relaxation, RelaxationRecord, StepMetrics, as_nodes
@@ -81,13 +81,12 @@ class Goal(Flow[Any, Out, GoalResult[Out]]):
     def _step_cap(self) -> int:
         return self.max_steps or max(50, 2 * len(self._every_node))
 
-    def max_calls(self, count: Count) -> int | None:
-        """The most model calls that one call can make, given the most that each child can."""
-        runs = [(tier.custom, 1) for tier in self.relaxation if tier.custom]
+    def max_calls(self, count: Count) -> float:
+        calls = sum(count(tier.custom) for tier in self.relaxation)
         for id, node in self._every_node.items():
             most = MAX_FAILURES + sum(id in tier.allow_rerun for tier in self.relaxation)
-            runs.append((node.flow, self._step_cap if node.allow_rerun else min(most, self._step_cap)))
-        return total(*(total(count(as_flow(flow)), times=times) for flow, times in runs))
+            calls += count(node.flow) * (self._step_cap if node.allow_rerun else min(most, self._step_cap))
+        return calls
 
     async def execute(self, input: Any) -> GoalResult[Out]:
         if input is None or isinstance(input, Mapping):
