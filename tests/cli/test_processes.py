@@ -68,15 +68,18 @@ class Screen:
         self._ours, theirs = os.openpty()
         environment = {**os.environ, "TERM": "xterm", "COLUMNS": "100", "LINES": "24"}
         self.process = stretto.spawn(*arguments, stdin=theirs, stderr=theirs, env=environment)
-        self._theirs = theirs
+        self._theirs, self._unread = theirs, b""
 
     def until(self, expected):
         """What has appeared since the last time, up to the expected text and without escape sequences."""
-        seen = b""
-        while expected not in (text := re.sub(r"\x1b\[[0-9;?]*\w", "", seen.decode(errors="ignore"))):
-            assert select.select([self._ours], [], [], 30)[0], text
-            seen += os.read(self._ours, 65536)
-        return text
+        while True:
+            self._unread = re.sub(rb"\x1b\[[0-9;?]*[A-Za-z]", b"", self._unread)
+            before, found, after = self._unread.partition(expected.encode())
+            if found:
+                self._unread = after
+                return (before + found).decode()
+            assert select.select([self._ours], [], [], 60)[0], before
+            self._unread += os.read(self._ours, 65536)
 
     def answer(self, prompt, typed):
         self.until(prompt)
@@ -84,6 +87,10 @@ class Screen:
 
     def type(self, text):
         os.write(self._ours, f"{text}\n".encode())
+
+    def type_ahead(self, text):
+        self.type(text)
+        assert select.select([self._theirs], [], [], 30)[0], "the line never reached the terminal's queue"
 
     def finish(self):
         self.until("Run r\r\n")
@@ -112,8 +119,7 @@ def test_a_terminal_asks_until_it_gets_an_answer_that_fits(stretto):
 def test_what_was_typed_before_a_question_does_not_answer_it(stretto):
     terminal = screen(stretto, HANGS + "main = until_released >> Approval()")
     stretto.wait_for_calls(1)
-    terminal.answer("until_released", "yes")
-    terminal.until("yes")
+    terminal.type_ahead("yes")
     stretto.write("released", "")
     terminal.answer("[l]ater: ", "later")
     assert terminal.finish() == ("", 3)

@@ -13,8 +13,24 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from stretto import Approval, Dag, Debate, Each, Goal, GoalNode, Node, Parallel, Reflect, Runs, Sequential, Vote, step
+from stretto import (
+    Agent,
+    Approval,
+    Dag,
+    Debate,
+    Each,
+    Goal,
+    GoalNode,
+    Node,
+    Parallel,
+    Reflect,
+    Runs,
+    Sequential,
+    Vote,
+    step,
+)
 from stretto.observe import Viewer
+from stretto.testing import FunctionModel
 
 pytestmark = pytest.mark.live
 expect.set_options(timeout=20_000)
@@ -93,7 +109,15 @@ def test_the_keyboard_reaches_a_run_and_its_steps(page, visit, pipeline, store):
 
 
 def test_the_timeline_marks_the_critical_path(page, visit, agent, store):
-    nodes = {"slow": agent("a", seconds=0.6), "quick": agent("b"), "join": Node(agent("c"), deps=["slow", "quick"])}
+    quick_done = asyncio.Event()
+
+    async def outlast(request):
+        await quick_done.wait()
+        await asyncio.sleep(0.2)
+        return "done"
+
+    slow, quick = Agent("a", model=FunctionModel(outlast)), agent("b", lambda _: quick_done.set() or "done")
+    nodes = {"slow": slow, "quick": quick, "join": Node(agent("c"), deps=["slow", "quick"])}
     Dag(nodes).run_sync("x", store=store, run_id="one")
     visit("#run=one&view=timeline")
     page.get_by_label("Critical path only").check()
@@ -212,6 +236,13 @@ def test_decisions_are_drawn(page, visit, agent, store):
     expect(page.locator(".tally")).to_have_text(["yes2", "no1"])
     expect(page.locator(".debate tr")).to_have_text(["Round 1", "pro·", "con0.7"])
     expect(page.get_by_role("img", name="By round: 100%")).to_be_visible()
+
+
+def test_a_decision_that_cannot_be_loaded_says_so(page, visit, agent, store):
+    Reflect(agent("writer"), check=bool).run_sync("x", store=store, run_id="one")
+    page.route("**/api/step?*", lambda route: route.abort())
+    visit("#run=one&view=decisions")
+    expect(page.locator(".decision-cards")).to_contain_text("The viewer has stopped")
 
 
 def test_markup_from_a_model_is_shown_as_text(page, visit, agent, store):

@@ -1,10 +1,12 @@
+import asyncio
 import json
+import time
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import pytest
 
-from stretto import Approval, Ask, DefinitionError, Runs, Sequential
+from stretto import Approval, Ask, DefinitionError, Runs, Sequential, flow
 from stretto.cli import main
 from stretto.observe import Viewer, html_page
 
@@ -23,6 +25,12 @@ def send(viewer, path, body=None, **headers):
 
 def answer_path(result):
     return f"api/answer?run={result.run_id}&question={result.pending[0].id}"
+
+
+def final_output(store, run_id):
+    while Runs(store).info(run_id).status == "running":
+        time.sleep(0.01)
+    return Runs(store).steps(run_id).output
 
 
 def test_only_its_own_page_with_the_token_is_served(pipeline, store):
@@ -65,7 +73,21 @@ def test_an_answer_that_does_not_fit_is_refused_and_can_be_given_again(store):
         assert "not JSON" in send(viewer, answer_path(paused), {"approved": True, "value": "many"})[1]
         assert "does not fit" in send(viewer, answer_path(paused), {"approved": True, "value": "[]"})[1]
         assert send(viewer, answer_path(paused), {"approved": True, "value": str(2**53 + 1)})[0] == 200
-    assert Runs(store).steps(paused.run_id).output == 2**53 + 1
+        assert final_output(store, paused.run_id) == 2**53 + 1
+
+
+@pytest.mark.live
+def test_a_refusal_reaches_the_page_however_long_the_run_takes_to_give_it(store):
+    delays = [0, 1]
+
+    @flow
+    async def slow_to_replay(text):
+        await asyncio.to_thread(time.sleep, delays.pop(0))
+        return await Ask("How many?", output=int)(text)
+
+    paused = slow_to_replay.run_sync("x", store=store)
+    with Viewer(store, [slow_to_replay]) as viewer:
+        assert "does not fit" in send(viewer, answer_path(paused), {"approved": True, "value": "[]"})[1]
 
 
 def test_of_two_flows_with_one_name_the_runs_own_continues_it(agent, store):
@@ -74,7 +96,7 @@ def test_of_two_flows_with_one_name_the_runs_own_continues_it(agent, store):
     with Viewer(store, flows) as viewer:
         assert send(viewer, answer_path(paused), {"approved": True})[0] == 200
         assert "no longer waiting" in send(viewer, answer_path(paused), {"approved": False})[1]
-    assert Runs(store).steps(paused.run_id).output == "second"
+        assert final_output(store, paused.run_id) == "second"
 
 
 def test_a_changed_flow_does_not_take_the_answer(agent, store):

@@ -35,11 +35,7 @@ def user() -> str:
 def value_for(question: Question | None, typed: str) -> Any:
     """What a person typed: text where text is wanted, and elsewhere JSON if it is that."""
     text = text_of(typed)
-    if question and question.kind == "ask" and (question.schema or {}).get("type") == "string":
-        return text
-    if question and question.kind == "approval" and isinstance(question.value, str):
-        return text
-    return json_or_text(text)
+    return text if question and question.takes_text else json_or_text(text)
 
 
 def describe(question: Question) -> str:

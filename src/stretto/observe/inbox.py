@@ -18,7 +18,7 @@ from ..core.calls import stop
 from ..core.errors import AnswerRefused, RunBusy, StrettoError, describe
 from ..core.fingerprint import first_change
 from ..core.flow import AnyFlow, Options
-from ..core.questions import Answer, Question
+from ..core.questions import Answer, Question, question_id
 from ..core.store import RunInfo
 from ..core.values import Json
 from ..journal.history import History
@@ -26,26 +26,22 @@ from ..journal.runs import Runs
 from ..journal.sqlite import SQLiteStore
 from .views import run_row, shown
 
-PATIENCE = 0.5
-"""Seconds to wait for a refusal, once the run has started again, before telling the page that it is going on."""
 MAX_LISTED = 100
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Reply:
     run: RunInfo
     question: Question
     answer: Answer
     """Its value is the text that the person typed."""
-    problem: str = ""
-    """Why the run did not take the answer."""
 
 
 class Inbox:
     def __init__(self, runs: Runs, flows: Iterable[AnyFlow], options: Options) -> None:
         self._runs, self._flows, self._options = runs, [*flows], options
         self._replies: deque[_Reply] = deque(maxlen=10)
-        self._going: dict[str, asyncio.Task[None]] = {}
+        self._going: dict[str, asyncio.Task[str]] = {}
 
     def waiting(self) -> list[tuple[RunInfo, Question]]:
         return [(run, question) for run in self._runs.list(status="paused") for question in run.pending]
@@ -61,13 +57,13 @@ class Inbox:
 
     def _card(self, run: RunInfo, question: Question) -> dict[str, Json]:
         schema = None if question.schema == {"type": "string"} else shown(question.schema)
-        values = {"value": shown(question.value), "schema": schema, "takes_text": _takes_text(question)}
+        values = {"value": shown(question.value), "schema": schema, "takes_text": question.takes_text}
         return vars(question) | values | {"run": run_row(run), "obstacle": self._obstacle(run)}
 
     def _outcome(self, reply: _Reply) -> dict[str, Json]:
         run = self._runs.store.info(reply.run.id) or reply.run
         answer = {"approved": reply.answer.approved, "by": reply.answer.by}
-        return {"run": run_row(run), "text": reply.question.text, "problem": reply.problem, **answer}
+        return {"run": run_row(run), "text": reply.question.text, **answer}
 
     def _from_command(self, run: RunInfo) -> bool:
         found_again = "cwd" in run.metadata and ("target" in run.metadata or "mcp" in run.metadata)
@@ -85,10 +81,10 @@ class Inbox:
             f'flow, "{run.flow}". Start the viewer with the file that defines it, as in: stretto ui flows.py'
         )
 
-    async def answer(self, run_id: str, question_id: str, answer: Answer) -> None:
-        """Continue the run in the background. Raises if the answer is refused straight away."""
+    async def answer(self, run_id: str, asked: str, answer: Answer) -> None:
+        """Returns once the run has taken the answer, and leaves it going on. Raises if the answer is refused."""
         run = await asyncio.to_thread(self._runs.info, run_id)
-        question = next((question for question in run.pending if question.id == question_id), None)
+        question = next((question for question in run.pending if question.id == asked), None)
         if question is None:
             raise AnswerRefused("this question is no longer waiting for an answer")
         if obstacle := self._obstacle(run):
@@ -98,23 +94,31 @@ class Inbox:
         _parsed(question, answer)
         reply = _Reply(run, question, answer)
         task = self._going[run_id] = asyncio.create_task(self._continue(reply))
-        while not task.done() and (await asyncio.to_thread(self._runs.info, run_id)).updated == run.updated:
+        while not (task.done() or await asyncio.to_thread(self._is_recorded, reply)):
             await asyncio.wait([task], timeout=0.1)
-        await asyncio.wait([task], timeout=PATIENCE)
-        if reply.problem:
-            raise AnswerRefused(reply.problem)
+        if task.done() and (problem := task.result()):
+            raise AnswerRefused(problem)
         self._replies.appendleft(reply)
 
-    async def _continue(self, reply: _Reply) -> None:
+    def _is_recorded(self, reply: _Reply) -> bool:
+        return any(
+            question_id(record.key) == reply.question.id and record.value["approved"] == reply.answer.approved
+            for record in self._runs.records(reply.run.id)
+            if (record.type, record.kind, record.status) == ("outcome", "question", "completed")
+        )
+
+    async def _continue(self, reply: _Reply) -> str:
+        """Gives the reason, if the run did not take the answer."""
         try:
             await (self._resume_command(reply) if self._from_command(reply.run) else self._resume_here(reply))
         except StrettoError as error:
             if isinstance(error, AnswerRefused) or not hasattr(error, "result"):  # a run shows its own failure
-                reply.problem = str(error)
+                return str(error)
         except Exception as error:
-            reply.problem = describe(error)
+            return describe(error)
         finally:
             del self._going[reply.run.id]
+        return ""
 
     async def _resume_here(self, reply: _Reply) -> None:
         answers = {reply.question.id: _parsed(reply.question, reply.answer)}
@@ -127,14 +131,14 @@ class Inbox:
 
     async def _resume_command(self, reply: _Reply) -> None:
         """In a process of its own, because each run has its own folder, and its code may have changed on disk."""
-        answer, question_id = reply.answer, reply.question.id
+        answer, asked = reply.answer, reply.question.id
         options = {"store": self._runs.store, "by": answer.by, "reason": answer.reason}
         with TemporaryDirectory() as folder:
             if answer.approved and answer.edited:
                 (file := Path(folder, "value.txt")).write_text(answer.value, "utf-8")
-                options["answer"] = f"{question_id}=@{file}"
+                options["answer"] = f"{asked}=@{file}"
             else:
-                options["approve" if answer.approved else "reject"] = question_id
+                options["approve" if answer.approved else "reject"] = asked
             flags = [f"--{name}={value}" for name, value in options.items() if value]
             arguments = ["-P", "-m", "stretto", "resume", "--json", "--quiet", *flags, "--", reply.run.id]
             process = await asyncio.create_subprocess_exec(
@@ -157,14 +161,8 @@ class Inbox:
         await stop([*self._going.values()])
 
 
-def _takes_text(question: Question) -> bool:
-    if question.kind == "ask":
-        return bool(question.schema and question.schema.get("type") == "string")
-    return question.kind == "approval" and isinstance(question.value, str)
-
-
 def _parsed(question: Question, answer: Answer) -> Answer:
-    if not answer.edited or _takes_text(question):
+    if not answer.edited or question.takes_text:
         return answer
     try:
         return replace(answer, value=json.loads(answer.value))

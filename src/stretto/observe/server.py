@@ -76,7 +76,9 @@ class Viewer:
         self.url = f"{home}/{token}/"
         self.launch_url = f"{home}/{ticket}"
         """Leads to `url`, once. It is for starting a browser, whose command line other users can read."""
-        config = uvicorn.Config(_app(runs, inbox, token, [f"/{ticket}"]), log_config=None, access_log=False, ws="none")
+        app = _app(runs, inbox, token, [f"/{ticket}"])
+        # Without the timeout, an answer that its run is slow to take would keep the viewer from stopping.
+        config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=5)
         self._server = uvicorn.Server(config)
 
     async def serve(self) -> None:

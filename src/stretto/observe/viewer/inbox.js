@@ -113,12 +113,11 @@ function answerForm(question, send) {
   return form;
 }
 
-function outcome({ run, text, approved, by, problem }) {
+function outcome({ run, text, approved, by }) {
   const answer = `${approved ? "Yes" : "No"}${by ? ` from ${by}` : ""}`;
   return h(
     "article.card.outcome",
     h("div", h("strong", text), h("p.muted", answer, " · ", runLink(run))),
     statusPills(run),
-    problem && notice("failed", `The run did not take this answer: ${problem}`),
   );
 }

@@ -1,7 +1,7 @@
 // Patterns' events as pictures, and the view that gathers those of a whole run.
 
 import { loadStep } from "./api.js";
-import { batched, fill, h, icon, nothing, refill, statusMark, svg } from "./dom.js";
+import { batched, fill, h, icon, nothing, notice, refill, statusMark, svg } from "./dom.js";
 import { duration, number, percent, plural } from "./format.js";
 
 /** For an event's name: a title, and a function from the data of all such events of a step to a picture. */
@@ -41,12 +41,10 @@ export function decisionsView(page) {
     const state = JSON.stringify([step.status, step.events]);
     if (cards.get(step.key)?.state === state) return cards.get(step.key).card;
     const body = cards.get(step.key)?.body ?? h("div");
-    loadStep(page.id, step.key).then(({ events }) =>
-      fill(
-        body,
-        pictures(events, step).map(({ picture }) => picture),
-      ),
-    );
+    loadStep(page.id, step.key)
+      .then(({ events }) => pictures(events, step).map(({ picture }) => picture))
+      .catch((error) => notice("failed", error.message))
+      .then((content) => fill(body, content));
     const title = [statusMark(step.status), h("h2", step.name), h("span.tag", step.kind)];
     const made = h("article.card", h("a", { href: page.link(step), "data-key": step.key }, title), body);
     cards.set(step.key, { state, body, card: made });
