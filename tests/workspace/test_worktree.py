@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from stretto import Agent, Approval, Command, ModelError, Review, Worktree, flow
+from stretto import Agent, Approval, Command, ModelError, Review, Runs, Worktree, flow
 from stretto.errors import BadInput
-from stretto.testing import FunctionModel, ScriptedModel, ToolCall
+from stretto.testing import FunctionModel, ScriptedModel, ToolCall, replay
 from stretto.workspace import TOOLS, Finding, NotIntegrated, Report
 
 pytestmark = pytest.mark.live  # each test starts git about a hundred times
@@ -112,6 +112,17 @@ async def test_a_lost_commit_is_noticed_before_any_model_call_and_the_fix_restor
     assert caught.value.result.usage.calls == result.usage.calls
     subprocess.run(re.search(r"\((.*)\)", caught.value.fix)[1], shell=True, check=True)
     assert project.git("show", f"{(await worktree.resume(result.run_id)).branch}:colour.txt") == "red"
+
+
+async def test_a_commit_lost_during_a_pause_is_noticed_before_any_model_call(project, tmp_path):
+    worktree = Worktree({"red": red, "blue": Approval() >> writer("blue", {"b.txt": "b"})})
+    paused = await worktree.run("Paint it.", store=tmp_path / "runs.db")
+    Runs(tmp_path / "runs.db").export(paused.run_id, tmp_path / "run.jsonl")
+    project.git("-C", str(folder(paused.branches["red"])), "reset", "--hard", "main")
+    with pytest.raises(NotIntegrated, match="is gone") as caught:
+        await worktree.resume(paused.run_id, store=tmp_path / "runs.db", answers={paused.pending[0].id: True})
+    assert caught.value.result.usage.calls == paused.usage.calls
+    assert (await replay(worktree, tmp_path / "run.jsonl")).status == "paused"
 
 
 async def test_a_worktree_is_kept_if_it_has_work_that_git_ignores(project):

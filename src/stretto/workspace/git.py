@@ -106,12 +106,12 @@ def repeatable(function: Callable[..., Awaitable[T]]) -> Step[Any, T]:
 
 
 def looking(function: Callable[..., Awaitable[None]]) -> Step[Any, None]:
-    """A step that changes nothing, so that doing it again does not make a resumed run distrust what it read later."""
+    """A step that changes nothing, and that each resume does again until the flow that calls it has ended."""
     return _Look(function, idempotent=True)
 
 
 class _Look(Step[Any, None]):
     async def perform(self, arguments: dict[str, Any], shown: Json) -> None:
         call = FunctionCall(self, arguments, shown)
-        call.acts = False
+        call.acts, call.perishable = False, True
         await perform(call)

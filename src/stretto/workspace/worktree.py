@@ -18,7 +18,6 @@ from ..core import (
     FlowLike,
     LimitExceeded,
     Result,
-    StrettoError,
     as_flow,
     as_text,
     blame,
@@ -133,21 +132,16 @@ class Worktree(Flow[Any, str, WorktreeResult]):
         result = WorktreeResult(main.branch, branch=main.branch, base=base.commit, branches=branches)
         draft(result)
         await trees.plant([main, *own])
-        confirmed = await trees.confirm.attempt([main, *own])
-        try:
-            _ = confirmed.output
-            own, result.outputs = await self._write(jobs, own, base.prefix)
-            configure(cwd=str(Path(main.directory, base.prefix)))
-            main = await _set_up(main, self.setup)
-            for name, tree in zip(jobs, own, strict=True):
-                if tree.commit == base.commit:
-                    warn(f"{name} changed nothing")
-                else:
-                    main = await self._merge(main, tree, name, input, result.outputs)
-            main = await self._accept(main, base.commit, input)
-        except StrettoError:
-            blame(confirmed)  # so that a resumed run looks at the branches before it calls a model
-            raise
+        await trees.confirm([main, *own])
+        own, result.outputs = await self._write(jobs, own, base.prefix)
+        configure(cwd=str(Path(main.directory, base.prefix)))
+        main = await _set_up(main, self.setup)
+        for name, tree in zip(jobs, own, strict=True):
+            if tree.commit == base.commit:
+                warn(f"{name} changed nothing")
+            else:
+                main = await self._merge(main, tree, name, input, result.outputs)
+        main = await self._accept(main, base.commit, input)
         for directory, files in (await trees.clear(main, own)).items():
             warn(f"{directory} was kept, because these are ignored or in no commit: {some(files)}")
         result.commit, result.verified = main.commit, True if self.check or self.reviewer else None
