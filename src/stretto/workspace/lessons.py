@@ -12,14 +12,15 @@ from typing import Any
 
 from ..agents.injection import overrides
 from ..agents.prompts import compose
-from ..core import Flow, FlowLike, In, Out, Result, as_flow, as_text, warn
+from ..core import FlowLike, Result, as_flow, as_text, warn
 from ..core.secrets import redact
 from ..core.text import clip, visible
 from ..core.values import digest
 from ..patterns.briefs import Brief, Wording
 from ..patterns.command import CheckFailed, CommandResult
-from ..patterns.options import set_flows
+from ..patterns.options import Final, Made, set_flows
 from ..patterns.reflect import ReflectResult
+from ..patterns.wrapper import Wrapper
 from .git import repeatable
 
 VERSION = 1
@@ -28,13 +29,12 @@ DISTIL = "These checks failed. In one or two sentences, say what to do different
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Lessons(Flow[In, Out]):
+class Lessons(Wrapper[Any, Made, Final]):
     """Keeps a short note of each check that fails inside a flow, and puts the latest before its next text input.
 
     Notes are redacted and scanned both when they are written and when they are read.
     """
 
-    flow: FlowLike
     _: KW_ONLY
     file: str | PathLike[str] = ".stretto/lessons.jsonl"
     topic: str = ""
@@ -46,21 +46,12 @@ class Lessons(Flow[In, Out]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        set_flows(self, "flow")
         set_flows(self, "distiller", idempotent=True)
         self._set(file=str(self.file))
         self._count("max_lessons")
 
-    @property
-    def input_type(self) -> Any:
-        return as_flow(self.flow).input_type
-
-    @property
-    def output_type(self) -> Any:
-        return as_flow(self.flow).output_type
-
     async def execute(self, input: Any) -> Result[Any]:
-        flow = as_flow(self.flow)
+        flow = self.inner
         topic = self.topic or f"{flow.name}-{digest(flow.outline):.8}"
         lessons, skipped = await recall(self.file, topic, self.max_lessons)
         if skipped:

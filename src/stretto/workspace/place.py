@@ -9,16 +9,17 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core import Flow, Giving, In, Out, as_flow, configure, tuning
+from ..core import In, configure, tuning
+from ..patterns.options import Final, Made
+from ..patterns.wrapper import Wrapper
 from .git import located
 from .shell import require_bubblewrap
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Workspace(Flow[In, Out]):
+class Workspace(Wrapper[In, Made, Final]):
     """Runs a flow with its file tools, shell and commands in a directory. What is not set here is inherited."""
 
-    flow: Giving[Out]
     directory: str | os.PathLike[str] = "."
     """Relative to the enclosing workspace, or else to the process's directory."""
     _: KW_ONLY
@@ -33,7 +34,7 @@ class Workspace(Flow[In, Out]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(flow=as_flow(self.flow), directory=str(Path(self.directory).expanduser()))
+        self._set(directory=str(Path(self.directory).expanduser()))
         for name in ("allow", "sandbox"):
             given = getattr(self, name)
             listed = isinstance(given, list | tuple) and all(isinstance(item, str) and item.strip() for item in given)
@@ -45,16 +46,8 @@ class Workspace(Flow[In, Out]):
                 self._require(False, f"allow has {command!r:.60} ({error})", "Write it as in a shell.")
 
     @property
-    def input_type(self) -> Any:
-        return as_flow(self.flow).input_type
-
-    @property
-    def output_type(self) -> Any:
-        return as_flow(self.flow).output_type
-
-    @property
     def writes_in(self) -> tuple[str, ...]:
-        inner = () if self.shared_writes else as_flow(self.flow).writes_in
+        inner = () if self.shared_writes else self.inner.writes_in
         return tuple(str(Path(self.directory, directory)) for directory in inner)
 
     async def execute(self, input: Any) -> Any:
@@ -62,4 +55,4 @@ class Workspace(Flow[In, Out]):
             require_bubblewrap()
         options = {name: getattr(self, name) for name in ("allow", "sandbox", "secret_files", "shared_writes")}
         configure(cwd=str(located(self.directory)), **{name: on for name, on in options.items() if on is not None})
-        return await as_flow(self.flow).attempt(input)
+        return await self.inner.attempt(input)
