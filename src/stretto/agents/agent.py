@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 from typing_extensions import TypeForm, TypeVar
 
@@ -26,12 +26,13 @@ from .output import Output
 from .toolcalls import Toolbox
 from .tools import Tool, Toolset, as_tool, can_write, opened
 
-Out = TypeVar("Out", default=str, covariant=True)
+Made = TypeVar("Made", default=str, covariant=True)
+Out = TypeVar("Out", default=Made, covariant=True)
 EVIDENCE = "Back each claim with evidence, such as a quote or a file and line. Say so where you have none."
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class AgentResult(Result[Out]):
+class AgentResult(Result[Made]):
     messages: Sequence[Message] = ()
     """The conversation, without the instructions. Add the user's next message and run the agent on it to chat."""
     guarantee: Guarantee | None = None
@@ -52,7 +53,7 @@ _PLAIN = _Setup({}, (), None, "", False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Agent(Flow[Any, Out, AgentResult[Out]]):
+class Agent(Flow[Any, Out, AgentResult[Out]], Generic[Made, Out]):
     """Asks a model, runs the tools it calls, and goes on until it gives a valid answer.
 
     The input is text, JSON-able data, `File` parts or a list of messages. A tool that fails is reported to the model.
@@ -64,7 +65,7 @@ class Agent(Flow[Any, Out, AgentResult[Out]]):
     instructions: str | FlowLike = ""
     """Text, or a function that gives it. The function may take the input and a `RunContext`, and is recorded."""
     tools: Sequence[FlowLike] = ()
-    output: TypeForm[Out] | type[Out] | Mapping[str, Any] = str  # type: ignore[assignment]
+    output: TypeForm[Made] | type[Made] | Mapping[str, Any] = str  # type: ignore[assignment]
     """Any type that pydantic can describe, or a JSON Schema."""
     parse: Callable[[str], Any] | None = None
     """Reads the reply in place of the JSON reader. A `ValueError` goes back to the model."""

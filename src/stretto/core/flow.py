@@ -79,7 +79,7 @@ class Flow(Generic[In, Out, Returns]):
     """What it is for, as told to a model that chooses among flows."""
     timeout: float | None = tuning(None)
     budget: Budget | None = tuning(None)
-    extract: Callable[..., Any] | None = None
+    extract: Callable[..., Out] | None = None
     """Reshapes the output. It gets the output and, if it takes a second argument, the result."""
 
     async def execute(self, input: In) -> Out | Result[Out]:
@@ -155,7 +155,13 @@ class Flow(Generic[In, Out, Returns]):
 
     @property
     def output_type(self) -> Any:
+        """Of what `execute` gives."""
         return Any
+
+    @property
+    def final_type(self) -> Any:
+        """Of what a caller gets, which `extract` may have reshaped."""
+        return Any if self.extract else self.output_type
 
     @cached_property
     def input_codec(self) -> Codec:

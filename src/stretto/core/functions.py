@@ -41,12 +41,12 @@ if TYPE_CHECKING:
 
         def __call__(self, *args: Any, **kwargs: Any) -> Returning[Out]: ...
 
-    class _Partial(Protocol[Out]):
+    class Partial(Protocol[Out]):
         @property
         def func(self) -> Callable[..., Returning[Out]]: ...
         def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
-    Giving: TypeAlias = Flow[In, Out, Any] | _Def[Out] | _Partial[Out]
+    Giving: TypeAlias = Flow[In, Out, Any] | _Def[Out] | Partial[Out]
     """`FlowLike`, for a slot whose input and output a type checker is to follow."""
 else:
     Giving = Flow[In, Out, Any] | Callable[..., Any]
@@ -165,6 +165,10 @@ class FunctionCall(Effect):
 
 
 class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[[A], Awaitable[Result[B]]], /) -> Flow[A, B]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, function: Callable[..., Awaitable[Result[B]]], /) -> Function[Any, B]: ...
     @overload
     def __call__(self, function: Callable[[A], Awaitable[B]], /) -> Flow[A, B]: ...  # type: ignore[overload-overlap]
     @overload

@@ -64,7 +64,7 @@ class Replay:
             if edit.kind == "input":
                 frame.input, frame.shown = plain(edit.value), edit.value
             else:
-                frame.edit = Result(codec(frame.flow.output_type).coerce(plain(edit.value)))
+                frame.edit = Result(codec(frame.flow.final_type).coerce(plain(edit.value)))
         if timeout := history.outcomes.pop(f"{key}:timeout", None):
             place, outcome = timeout
             frame.doom = _recorded_error(outcome)

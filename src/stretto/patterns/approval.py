@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Generic
 
 from typing_extensions import TypeForm, TypeVar
 
@@ -13,6 +13,7 @@ from ..core import Flow, ask, codec, plain, tuning
 
 T = TypeVar("T", default=Any)
 Reply = TypeVar("Reply", default=str)
+Final = TypeVar("Final", default=Reply)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,14 +39,14 @@ class Approval(_Question[Any]):
     question: str | Callable[[Any], str] = "Approve this?"
 
     async def execute(self, input: Any) -> Any:
-        kind = codec(_type_of(input))
+        kind = codec(type_of(input))
         text = self._text(input)
         answer = await ask("approval", text, check=kind.accept, expires_in=self.expires_in, value=plain(input))
         return kind.load(answer.value) if answer.require(f'"{text}"').edited else input
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Ask(_Question[Reply]):
+class Ask(_Question[Final], Generic[Reply, Final]):
     """Shows its input to a person, and gives their answer as `output`."""
 
     _: KW_ONLY
@@ -64,10 +65,10 @@ class Ask(_Question[Reply]):
         return kind.load(answer.require(f'"{text}"').value)
 
 
-def _type_of(value: Any) -> Any:
-    """The type that an edit of `value` must have, so that the next step gets what it expects."""
+def type_of(value: Any) -> Any:
+    """The type that a replacement for `value` must have, so that the next step gets what it expects."""
     if isinstance(value, list | dict):
-        kinds = {_type_of(item) for item in (value.values() if isinstance(value, dict) else value)}
+        kinds = {type_of(item) for item in (value.values() if isinstance(value, dict) else value)}
         item = kinds.pop() if len(kinds) == 1 and value != plain(value) else Any
         return dict[str, item] if isinstance(value, dict) else list[item]  # type: ignore[valid-type]
     return Any if value is None else str if isinstance(value, str) else type(value)

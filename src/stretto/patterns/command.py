@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from ..core import BadInput, Flow, Result, StrettoError, as_text, blame, draft, tuning, warn
+from ..core import BadInput, Flow, Out, Result, StrettoError, as_text, blame, draft, tuning, warn
 from ..core.processes import MAX_OUTPUT, Process
 from ..core.text import clip
 from .options import Count, require_choice
@@ -24,14 +24,14 @@ class CheckFailed(StrettoError):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class CommandResult(Result[Any]):
+class CommandResult(Result[Out]):
     exit_code: int | None = None
     stdout: str = ""
     stderr: str = ""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Command(Flow[Any, Any, CommandResult]):
+class Command(Flow[Any, Out, CommandResult[Out]]):
     """Runs a program, never through a shell, with the input on its stdin. Exit code 0 makes the result verified.
 
     Any other code raises `CheckFailed`, so what follows in a sequence does not run; resuming runs it again.
@@ -75,7 +75,7 @@ class Command(Flow[Any, Any, CommandResult]):
     def max_calls(self, count: Count) -> int:
         return 0
 
-    async def execute(self, input: Any) -> CommandResult:
+    async def execute(self, input: Any) -> CommandResult[Any]:
         text = "" if input is None else as_text(input)
         argv = [str(argument) for argument in self.argv]
         if INPUT in argv and text.startswith("-") and "--" not in argv[: argv.index(INPUT)]:

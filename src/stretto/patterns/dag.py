@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, Literal
+from typing import Any, Generic, Literal
 
 from ..core import (
     MAX_CONCURRENT,
@@ -18,16 +18,15 @@ from ..core import (
     Out,
     Result,
     TooFewSucceeded,
-    as_flow,
     draft,
     emit,
     suggest,
     tuning,
 )
 from .ancestors import Lineage, NodeContext
-from .merging import Merge, survivors
+from .merging import Merge, as_merge, merged, survivors
 from .node import Node
-from .options import named_nodes, require_choice
+from .options import Final, Made, named_nodes, require_choice
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -40,7 +39,7 @@ class DagResult(Result[Out]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Dag(Flow[In, Out, DagResult[Out]]):
+class Dag(Flow[In, Final, DagResult[Final]], Generic[In, Made, Final]):
     """Runs a graph. The output is that of its one leaf, or a mapping of the leaves that completed.
 
     A root gets the input, a node with one dependency that one's output, and a node with several a mapping by id.
@@ -49,7 +48,7 @@ class Dag(Flow[In, Out, DagResult[Out]]):
 
     nodes: Mapping[str, Node | FlowLike] | Sequence[Node | FlowLike]
     _: KW_ONLY
-    merge: Merge | None = None
+    merge: Merge[Any, Made] | None = None
     """A function gets the result of every node that completed; a flow gets the leaves' output."""
     on_node_error: Literal["fail", "skip_downstream", "continue", "skip-downstream"] = "fail"
     """With "continue", what follows a failed node runs on the outputs there are, or else on the graph's input."""
@@ -58,10 +57,7 @@ class Dag(Flow[In, Out, DagResult[Out]]):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(nodes=named_nodes(self, self.nodes))
-        if not isinstance(self.merge, Flow):
-            self._inline("merge")
-        if isinstance(self.merge, str):
-            self._set(merge=as_flow(self.merge))
+        self._set(merge=as_merge(self.merge, self.name))
         self._count("max_concurrent")
         require_choice(self, "on_node_error")
         for id, deps in self._deps.items():
@@ -108,10 +104,11 @@ class Dag(Flow[In, Out, DagResult[Out]]):
         completed = survivors(result.steps, 0)
         result.best = outputs if len(leaves) > 1 else outputs.get(leaves[0])
         if isinstance(self.merge, Flow):
-            result.steps = [*result.steps, merged := await self.merge.attempt(result.best)]
-            result.best = merged.output
+            result.steps = [*result.steps, last := await self.merge.attempt(result.best)]
+            result.best = last.output
         elif self.merge:
-            result.best = self.merge(completed)
+            end = await merged(self.merge, completed, None)
+            result.best, result.verified, result.rests_on = end.best, end.verified, end.rests_on
         return result
 
     async def _schedule(self, input: Any, lineage: Lineage) -> None:

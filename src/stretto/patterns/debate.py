@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, lru_cache
 from operator import attrgetter
-from typing import Any
+from typing import Any, Generic
 
 from ..core import (
     MAX_CONCURRENT,
@@ -14,6 +14,7 @@ from ..core import (
     Call,
     Flow,
     FlowLike,
+    Giving,
     In,
     Json,
     Out,
@@ -28,7 +29,7 @@ from ..core import (
 from .briefs import Brief, Parts, Wording, stand_in
 from .decisions import SCORE, TEXT, Form, Parser, decide, enum, field, most_calls, one_of, record, text_of
 from .merging import survivors
-from .options import Count, members, set_flows
+from .options import Count, Final, Made, members, set_flows
 
 OPEN = "Give your proposal for the task, and your strongest reasons for it."
 REBUT = (
@@ -69,13 +70,13 @@ class DebateResult(Result[Out]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Debate(Flow[In, Out, DebateResult[Out]]):
+class Debate(Flow[In, Final, DebateResult[Final]], Generic[In, Made, Final]):
     """Gives the proposal that wins the last round. Openings are blind, and it stops early once the advocates agree.
 
     A round needs two proposals, and a judge who names no advocate is an error.
     """
 
-    advocates: Sequence[FlowLike] | Mapping[str, FlowLike]
+    advocates: Sequence[Giving[Any, Made]] | Mapping[str, Giving[Any, Made]]
     judge: FlowLike | None = None
     """By default, an agent on the first advocate's model."""
     _: KW_ONLY

@@ -7,6 +7,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
+from typing_extensions import TypeVar
+
 from ..core import (
     MAX_CONCURRENT,
     AnyFlow,
@@ -31,6 +33,7 @@ from .decisions import Query, decide, decide_all, most_calls
 from .evidence import EXTRACT, Claim, Finding, comparable, is_quoted, report, synthesis
 from .options import Count, set_flows
 
+Text = TypeVar("Text", default=str, covariant=True)
 READ = (
     "List the claims in this source that bear on the question. Back each with a short quote, copied word for word from "
     "the source. Under gaps, list what the question needs and the source does not say."
@@ -42,7 +45,7 @@ RECONCILE = (
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class DossierResult(Result[str]):
+class DossierResult(Result[Text]):
     findings: Sequence[Finding] = ()
     conflicts: Sequence[Finding] = ()
     gaps: Sequence[str] = ()
@@ -55,7 +58,7 @@ class DossierResult(Result[str]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Dossier(Flow[Any, str, DossierResult]):
+class Dossier(Flow[Any, Text, DossierResult[Text]]):
     """Reads each source by itself, checks every quote in code, and gives a cited report. Two sources must be usable."""
 
     sources: Mapping[str, FlowLike | str] | Sequence[FlowLike]
@@ -88,8 +91,8 @@ class Dossier(Flow[Any, str, DossierResult]):
         reading = len(self.sources) * most_calls(self._extractor, count)
         return sum(map(count, self._flows().values())) + reading + most_calls(self.synthesizer, count)
 
-    async def execute(self, input: Any) -> DossierResult:
-        result, errors = DossierResult(), dict[str, StrettoError]()
+    async def execute(self, input: Any) -> DossierResult[Any]:
+        result, errors = DossierResult[Any](), dict[str, StrettoError]()
         draft(result)
         texts = await self._fetch(input, errors)
         self._require_two(texts, errors)
@@ -123,7 +126,7 @@ class Dossier(Flow[Any, str, DossierResult]):
         return {name: as_text(fetched[name].output if name in fetched else source) for name, source in usable.items()}
 
     async def _extract(
-        self, input: Any, texts: Mapping[str, str], result: DossierResult, errors: dict[str, StrettoError]
+        self, input: Any, texts: Mapping[str, str], result: DossierResult[Any], errors: dict[str, StrettoError]
     ) -> Parts:
         queries = [
             Query(

@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..core import AnyFlow, BadInput, Call, FlowLike, In, Out, as_flow, gather
+from ..core import AnyFlow, BadInput, Call, Giving, In, as_flow, gather
 from .merging import collect_outputs, merged, survivors
-from .parallel import FanOut
+from .options import Made
+from .parallel import FanOut, Final, Merged
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Each(FanOut[In, Out]):
+class Each(FanOut[Sequence[In], Made, Merged, Final]):
     """Maps a flow over a list, and gives the outputs in the list's order. Several flows are paired with the items."""
 
-    flow: FlowLike | Sequence[FlowLike]
+    flow: Giving[In, Made] | Sequence[Giving[Any, Made]]
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -10,9 +10,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeAlias
 
+from typing_extensions import TypeVar
+
 from ..core import BadInput, DefinitionError, Flow, Result, call_with, require_inline
 from .templates import expression, template
 
+Known = TypeVar("Known", default=dict[str, Any], covariant=True)
+"""The output of a pattern that gives its facts, unless `extract=` reshapes them."""
 OfFacts: TypeAlias = Callable[..., Any] | str
 """A function of the facts, or a string in Jinja syntax that mentions them by name."""
 _A_NO = re.compile(r"\W*(verdict\W+)?(false|no|not approved|rejected|revise|fail|failed)\W*", re.IGNORECASE)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Generic
 
 from ..core import Flow, FlowLike, Giving, In, LimitExceeded, Out, Result, as_flow, draft, emit, plain, tuning
 from .briefs import Brief, Wording, the_task
 from .checks import JUDGE, holds, judge
 from .decisions import Verdict, most_calls
-from .options import Count, set_flows
+from .options import Count, Final, Made, set_flows
 from .templates import condition
 
 GO_ON = "Do the task, going on from your previous result if there is one. Give the whole result so far."
@@ -32,13 +32,13 @@ class LoopResult(Result[Out]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Loop(Flow[In, Out, LoopResult[Out]]):
+class Loop(Flow[In, Final, LoopResult[Final]], Generic[In, Made, Final]):
     """Runs the body until `until` holds and the judge passes it. With neither, the body must say `LOOP: DONE`.
 
     Plain code gets its own last output. An agent gets the task, that output and the judge's feedback.
     """
 
-    body: Giving[Any, Out]
+    body: Giving[Any, Made]
     _: KW_ONLY
     judge: FlowLike | None = None
     until: str | Callable[..., Any] | None = None
@@ -58,7 +58,7 @@ class Loop(Flow[In, Out, LoopResult[Out]]):
 
     @property
     def output_type(self) -> Any:
-        return as_flow(self.body).output_type
+        return as_flow(self.body).final_type
 
     def max_calls(self, count: Count) -> float:
         return self.max_iterations * (count(self.body) + most_calls(self.judge, count))

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
-from ..core import Flow, FlowLike, Result, TooFewSucceeded, as_text, warn
+from ..core import Flow, Giving, Out, Result, TooFewSucceeded, as_flow, as_text, require_inline, warn
 
 T = TypeVar("T")
-Merge = FlowLike
-"""A function of the successful results, or a flow, which gets what the output would have been without it."""
+
+if TYPE_CHECKING:
+    from ..core.functions import Partial, Returning
+
+    class _Function(Protocol[T, Out]):
+        __name__: str
+
+        def __call__(self, results: list[Result[T]], /) -> Returning[Out]: ...
+
+    Merge: TypeAlias = _Function[T, Out] | Partial[Out] | Flow[Any, Out, Any]
+    """A function of the successful results, or a flow, which gets what the output would have been without it."""
+else:
+    Merge = Giving
 
 
 def concat_results(results: Iterable[Result[Any]], separator: str = "\n\n") -> str:
@@ -47,7 +58,17 @@ def survivors(results: Sequence[Result[T]], needed: int) -> list[Result[T]]:
     return completed
 
 
-async def merged(merge: Merge | None, results: Sequence[Result[Any]], default: Any) -> Any:
-    if merge is None:
-        return default
-    return await merge(default) if isinstance(merge, Flow) else merge(results)
+def as_merge(merge: Merge[Any, Any] | str | None, pattern: str) -> Merge[Any, Any] | None:
+    """A flow or its name as a flow. A function stays one, since it runs inline."""
+    if isinstance(merge, Flow | str):
+        return as_flow(merge)
+    require_inline(merge, "merge", pattern)
+    return merge
+
+
+async def merged(merge: Merge[Any, Any] | None, results: list[Result[Any]], default: Any) -> Result[Any]:
+    """The pattern's result. If a function picks one of `results`, the output is that one's and rests on it alone."""
+    output = default if merge is None else await merge(default) if isinstance(merge, Flow) else merge(results)
+    if not isinstance(output, Result):
+        return Result(output)
+    return Result(output.output, rests_on=[output]) if output.path else output

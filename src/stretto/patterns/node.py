@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, Generic
 
-from ..core import AnyFlow, DefinitionError, FlowLike, Result, as_flow, require_inline, tuning
+from ..core import AnyFlow, DefinitionError, FlowLike, Giving, Out, Result, as_flow, require_inline, tuning
 from .templates import condition, template
 
 NAMES = ("input", "previous", "results", "history", "outputs", "statuses", "errors")
@@ -45,10 +45,10 @@ class Context:
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class Node(Generic[Out]):
     """A flow with the shaping of its input. `deps` and `priority` are for a `Dag`."""
 
-    flow: FlowLike
+    flow: Giving[Any, Out]
     _: KW_ONLY
     transform: Callable[[Context], Any] | str | None = None
     when: Callable[[Context], Any] | str | None = None

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache, partial
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, Literal
+from typing import Any, Generic, Literal
 
 from ..agents.tools import can_write
-from ..core import MAX_CONCURRENT, Flow, FlowLike, In, Json, Out, Result, as_flow, draft, emit, tuning, warn
+from ..core import MAX_CONCURRENT, Flow, FlowLike, Giving, In, Json, Out, Result, as_flow, draft, emit, tuning, warn
 from .briefs import Brief, Parts, Wording
 from .checks import JUDGE, NO_FEEDBACK, judge
 from .command import CheckFailed
@@ -17,7 +17,7 @@ from .dag import Dag
 from .decisions import TEXT, Form, Verdict, array, decide, field, fields_of, listed, most_calls, record, text_of
 from .merging import collect_outputs
 from .node import Context, Node
-from .options import Count, require_choice, set_flows
+from .options import Count, Final, Made, require_choice, set_flows
 
 PLAN = (
     "Split the goal into as few subtasks as it needs, each of which one worker can do alone. Number them from 1. "
@@ -46,12 +46,12 @@ class OrchestrateResult(Result[Out]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Orchestrate(Flow[In, Out, OrchestrateResult[Out]]):
+class Orchestrate(Flow[In, Final, OrchestrateResult[Final]], Generic[In, Made, Final]):
     """The plan is checked before any worker starts. The synthesizer is told what failed; one subtask must succeed."""
 
     planner: FlowLike
     worker: FlowLike
-    synthesizer: FlowLike
+    synthesizer: Giving[Any, Made]
     _: KW_ONLY
     verify: FlowLike | None = None
     """Judges the answer against the goal."""

@@ -2,54 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, Protocol
 
-from ..core import MAX_CONCURRENT, Call, Flow, FlowLike, In, Out, Result, as_flow, gather, tuning
-from .merging import Merge, collect_outputs, merged, survivors
-from .node import Context, Node, as_node, as_nodes
+from typing_extensions import TypeVar
+
+from ..core import MAX_CONCURRENT, Call, Flow, FlowLike, Giving, In, Out, Result, gather, tuning
+from .merging import Merge, as_merge, collect_outputs, merged, survivors
+from .node import Context, Node, as_nodes
+from .options import Made, named_nodes
+
+Merged = TypeVar("Merged", default=list[Made], covariant=True)
+Final = TypeVar("Final", default=Merged, covariant=True)
+
+if TYPE_CHECKING:
+
+    class ByName(Protocol[Out]):
+        """A mapping of branches, for which the output is no list. Matching this makes it `Any` to a type checker."""
+
+        def items(self) -> Iterable[tuple[str, Node | FlowLike]]: ...
+        def __getattribute__(self, name: str, /) -> Out: ...
+else:
+    ByName = Mapping[str, Node | Giving[Any, Out]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FanOut(Flow[In, Out]):
+class FanOut(Flow[In, Final, Result[Final]], Generic[In, Made, Merged, Final]):
     """The options that `Parallel` and `Each` share."""
 
     _: KW_ONLY
-    merge: Merge | None = None
+    merge: Merge[Made, Merged] | None = None
     min_success: int | None = None
     """Without it, the first failure cancels the rest. With it, all finish, and failures are left out."""
     max_concurrent: int = tuning(MAX_CONCURRENT)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.merge, Flow):
-            self._inline("merge")
-        if isinstance(self.merge, str):
-            self._set(merge=as_flow(self.merge))
+        self._set(merge=as_merge(self.merge, self.name))
         self._count("max_concurrent")
         self._count("min_success", 0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Parallel(FanOut[In, Out]):
+class Parallel(FanOut[In, Made, Merged, Final]):
     """Runs branches side by side. The output is the list of their outputs, or a mapping if the branches are one."""
 
-    branches: Sequence[Node | FlowLike] | Mapping[str, Node | FlowLike]
+    branches: Sequence[Node[Made] | Giving[In, Made]] | ByName[Merged]
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.branches, Mapping):
-            self._set(branches=dict(zip(self.branches, as_nodes([*self.branches.values()], self.name), strict=True)))
-        else:
-            self._set(branches=as_nodes(self.branches, self.name))
-        self._count("min_success", 0, len(self.branches))
+        given: Any = self.branches
+        self._set(branches=named_nodes(self, given) if isinstance(given, Mapping) else as_nodes(given, self.name))
+        self._count("min_success", 0, len(given))
         self._settle()
 
     def _named(self) -> list[tuple[str | None, Node]]:
-        if isinstance(self.branches, Mapping):
-            return [(name, as_node(branch)) for name, branch in self.branches.items()]
-        return [(None, as_node(branch)) for branch in self.branches]
+        nodes: Any = self.branches
+        return list(nodes.items()) if isinstance(nodes, Mapping) else [(None, node) for node in nodes]
 
     @property
     def input_type(self) -> Any:
@@ -67,6 +77,7 @@ class Parallel(FanOut[In, Out]):
         outputs: Any = collect_outputs(completed)
         if isinstance(self.branches, Mapping):
             outputs = {name: result.output for name, result in zip(self.branches, results, strict=True) if result.ok}
-        output = await merged(self.merge, completed, outputs)
-        # Skipped branches were noted first, and the steps are to be in the order declared.
-        return Result(output, steps=results) if any(skipped) and not isinstance(self.merge, Flow) else output
+        end = await merged(self.merge, completed, outputs)
+        if any(skipped) and not isinstance(self.merge, Flow):  # they were noted first, out of the order declared
+            end.steps = results
+        return end

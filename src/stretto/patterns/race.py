@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Generic
 
 from ..core import (
     MAX_CONCURRENT,
     DefinitionError,
     Flow,
     FlowLike,
+    Giving,
     Group,
     In,
     Out,
@@ -28,7 +29,7 @@ from .checks import JUDGE, holds, judge
 from .decisions import blame_agents, most_calls
 from .facts import truth
 from .merging import survivors
-from .options import Count, members, require_range
+from .options import Count, Final, Made, members, require_range
 from .templates import condition
 
 
@@ -52,10 +53,10 @@ def _yes_or_no(said: Any) -> bool:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Race(Flow[In, Out, RaceResult[Out]]):
+class Race(Flow[In, Final, RaceResult[Final]], Generic[In, Made, Final]):
     """Gives the first output that is accepted. The losers are cancelled at once, and what they spent is counted."""
 
-    contenders: Sequence[FlowLike] | Mapping[str, FlowLike]
+    contenders: Sequence[Giving[In, Made]] | Mapping[str, Giving[In, Made]]
     _: KW_ONLY
     accept: str | FlowLike | None = None
     """A function of the output (and its result), a condition over `input` and `output`, or a flow that judges it."""

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Generic, Literal
 
 from ..core import AnyFlow, Flow, FlowLike, Giving, In, Out, Result, as_flow, call_with, draft, emit, now, warn
 from .briefs import Brief, Wording, the_task
 from .checks import JUDGE, NO_FEEDBACK, judge, review
 from .command import CheckFailed
 from .decisions import Parser, Query, Verdict, most_calls
-from .options import Count, members, require_choice, require_range, set_flows
+from .options import Count, Final, Made, members, require_choice, require_range, set_flows
 
 REVISE = "Revise your draft so that it meets the feedback and still does the task. Give the whole new version only."
 
@@ -52,10 +52,10 @@ class ReflectResult(Result[Out]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Reflect(Flow[In, Out, ReflectResult[Out]]):
+class Reflect(Flow[In, Final, ReflectResult[Final]], Generic[In, Made, Final]):
     """The producer revises its own draft until the check and every critic pass it. Only then is it verified."""
 
-    producer: Giving[Any, Out]
+    producer: Giving[Any, Made]
     critics: FlowLike | Sequence[FlowLike] | Mapping[str, FlowLike] = ()
     """They see the task and the draft, and nothing of how it was made."""
     _: KW_ONLY
@@ -93,7 +93,7 @@ class Reflect(Flow[In, Out, ReflectResult[Out]]):
 
     @property
     def output_type(self) -> Any:
-        return as_flow(self.producer).output_type
+        return as_flow(self.producer).final_type
 
     def max_calls(self, count: Count) -> float:
         judging = sum(most_calls(slot, count) for slot in (self.check, *self._critics.values()))

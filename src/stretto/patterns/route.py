@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic
 
-from ..core import AnyFlow, Flow, FlowLike, In, Out, Result, as_flow, by_name, emit, suggest, warn
+from ..core import AnyFlow, Flow, FlowLike, Giving, In, Out, Result, as_flow, by_name, emit, suggest, warn
 from .briefs import Brief, Wording, roster
 from .decisions import choice, decide, most_calls
-from .options import Count, set_flows
+from .options import Count, Final, Made, set_flows
 
 CHOOSE = "Choose the candidate that is best suited to handle the request. Do not answer the request yourself."
 
@@ -23,13 +23,13 @@ class RouteResult(Result[Out]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Route(Flow[In, Out, RouteResult[Out]]):
+class Route(Flow[In, Final, RouteResult[Final]], Generic[In, Made, Final]):
     """The router names a candidate, which then gets the original input."""
 
     router: FlowLike
-    candidates: Sequence[FlowLike] | Mapping[str, FlowLike]
+    candidates: Sequence[Giving[In, Made]] | Mapping[str, Giving[In, Made]]
     _: KW_ONLY
-    fallback: FlowLike | str | None = None
+    fallback: Giving[In, Made] | str | None = None
     """A candidate's name or another flow, for when no candidate fits or the router's answer cannot be read."""
     router_prompt: Wording = CHOOSE
 

@@ -30,7 +30,7 @@ from ..core import (
     tuning,
 )
 from ..core.references import Reference
-from .facts import Facts, OfFacts, Producer, Reading, check, check_count, fields_in
+from .facts import Facts, Known, OfFacts, Producer, Reading, check, check_count, fields_in
 from .options import Count, numbered
 from .templates import expression, template
 
@@ -81,7 +81,7 @@ class RulesResult(Result[Out]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Rules(Flow[Any, Out, RulesResult[Out]]):
+class Rules(Flow[Any, Known, RulesResult[Known]]):
     """Fires one rule at a time, by priority, until none is due. The input and the output are the facts.
 
     An input that is not a mapping is the fact `input`. A flow's failure is raised, and so is reaching `max_steps`.
@@ -135,7 +135,7 @@ class Rules(Flow[Any, Out, RulesResult[Out]]):
         firings = ((r.count or 1) * count(flow) for r in self._ranked.values() for flow in self._agents_of(r).values())
         return self._step_cap * max(firings)
 
-    async def execute(self, input: Any) -> RulesResult[Out]:
+    async def execute(self, input: Any) -> RulesResult[Any]:
         declared = {fact: None for name, rule in self._ranked.items() for fact in rule.produces or [name]}
         facts = Facts(input if isinstance(input, Mapping) else {} if input is None else {"input": input}, declared)
         result: RulesResult[Any] = RulesResult(facts, facts=facts)

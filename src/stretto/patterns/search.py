@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field as attribute
-from typing import Any
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from ..agents.agent import Agent
 from ..core import (
@@ -13,6 +15,7 @@ from ..core import (
     Call,
     Flow,
     FlowLike,
+    Giving,
     In,
     Json,
     Out,
@@ -29,8 +32,10 @@ from ..core import (
 from .briefs import Brief, Parts, Wording, is_code
 from .decisions import TEXT, Form, Query, decide_all, field, most_calls, number, record, text_of
 from .merging import survivors
-from .options import Count, require_range, set_flows
+from .options import Count, Made, require_range, set_flows
 
+Answer = TypeVar("Answer", default=Made, covariant=True)
+Final = TypeVar("Final", default=Answer, covariant=True)
 MAX_CANDIDATES = 1000
 GENERATE = (
     "Give one complete solution to the task, and nothing else. Several attempts are being made, so take an approach of "
@@ -63,16 +68,16 @@ class SearchResult(Result[Out]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Search(Flow[In, Out, SearchResult[Out]]):
+class Search(Flow[In, Final, SearchResult[Final]], Generic[In, Made, Answer, Final]):
     """A beam search. Later rounds refine the best so far, and the best score never falls.
 
     The output is the synthesizer's, or else the best candidate. One that comes up again is not scored again.
     """
 
-    generator: FlowLike
+    generator: Giving[Any, Made]
     scorer: FlowLike
     """A model scores from 0 to 100. Code may use any scale on which higher is better."""
-    synthesizer: FlowLike | None = None
+    synthesizer: Giving[Any, Answer] | None = None
     _: KW_ONLY
     candidates: int = 3
     """In each round."""

@@ -40,7 +40,7 @@ class Sequential(Flow[In, Out]):
     def output_type(self) -> Any:
         nodes = map(as_node, reversed(self.steps))
         givers = (node for node in nodes if node.transform or not isinstance(node.flow, Approval))
-        return next((node.target.output_type for node in givers), Any)
+        return next((node.target.final_type for node in givers), Any)
 
     async def execute(self, input: Any) -> Any:
         results: dict[str, Result[Any]] = {}

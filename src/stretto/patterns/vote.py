@@ -8,7 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from itertools import cycle, islice
-from typing import Any
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from ..agents.agent import Agent
 from ..agents.prompts import compose
@@ -17,7 +19,7 @@ from ..core import (
     AnyFlow,
     Call,
     Flow,
-    FlowLike,
+    Giving,
     In,
     Out,
     Result,
@@ -32,12 +34,15 @@ from ..core import (
     tuning,
     warn,
 )
+from .approval import type_of
 from .briefs import Brief, Parts, Wording, is_code, stand_in
 from .decisions import blame_agents, choice, decide, most_calls
 from .merging import survivors
-from .options import Count, members, require_range, set_flows
+from .options import Count, Made, members, require_range, set_flows
 from .tally import Pile, Tally
 
+Reconciled = TypeVar("Reconciled", default=Made, covariant=True)
+Final = TypeVar("Final", default=Made | Reconciled, covariant=True)
 STANCES = (
     "Solve it directly.",
     "Be a sceptic: doubt the obvious answer before you settle.",
@@ -72,19 +77,19 @@ class VoteResult(Result[Out]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Vote(Flow[In, Out, VoteResult[Out]]):
+class Vote(Flow[In, Final, VoteResult[Final]], Generic[In, Made, Reconciled, Final]):
     """Gives the first ballot for the winning answer. It buys ballots in batches, and stops once the outcome is settled.
 
     Unless there is a `key`, text is compared without regard to letter case, spacing, emphasis or a final stop.
     """
 
-    voters: FlowLike | Sequence[FlowLike] | Mapping[str, FlowLike]
+    voters: Giving[In, Made] | Sequence[Giving[In, Made]] | Mapping[str, Giving[In, Made]]
     _: KW_ONLY
     count: int | None = None
     """The most ballots, taken from the voters in turn. By default one each, or three from a single voter."""
     key: Callable[[Any], Any] | None = None
     """From a ballot's output to its answer. `None` spoils the ballot."""
-    aggregator: FlowLike | None = None
+    aggregator: Giving[Any, Reconciled] | None = None
     """Reconciles prose and breaks ties. Without one, an agent on a voter's model does the first, and a tie raises."""
     confidence: float | None = None
     """Also stop once the leader is this likely to win the full vote."""
@@ -131,7 +136,7 @@ class Vote(Flow[In, Out, VoteResult[Out]]):
         if self.aggregator:
             return as_flow(self.aggregator)
         voters = [voter for voter in members(self.voters).values() if not is_code(voter)]
-        typed = next((voter.output for voter in voters if isinstance(voter, Agent)), str)
+        typed = next((voter.output for voter in voters if isinstance(voter, Agent) and not voter.extract), str)
         return stand_in("aggregator", voters).replace(output=typed) if voters and not self.key else None
 
     @property
@@ -154,9 +159,7 @@ class Vote(Flow[In, Out, VoteResult[Out]]):
         emit("vote_tally", tally=counts, ballots=len(ballots))
         prose = not self.key and any(len(_WORD.findall(as_text(pile.answer))) > PROSE for pile in piles)
         if prose and self._reconciler and 2 * piles[0].weight <= sum(pile.weight for pile in piles):
-            answers = Parts({ballot.name: ballot.output for ballot in ballots if ballot.ok})
-            brief = Brief({"task": input, "answers": answers}, self.aggregator_prompt, "answers")
-            result.best, result.aggregated = await self._reconciler(brief.to(self._reconciler)), True
+            result.best, result.aggregated = await self._reconcile(self._reconciler, input, ballots), True
             return result
         winner, *tied = tally.leaders()
         if tied:
@@ -185,6 +188,13 @@ class Vote(Flow[In, Out, VoteResult[Out]]):
         if stance and (isinstance(voter, Agent) or isinstance(input, str)):  # a pattern may need its data as it is
             input = compose({"task": input}, f"{stance} Answer in just the form that is asked for.")
         return Call(voter, input, name, number + 1)
+
+    async def _reconcile(self, flow: AnyFlow, input: Any, ballots: Sequence[Result[Any]]) -> Any:
+        answers = Parts({ballot.name: ballot.output for ballot in ballots if ballot.ok})
+        kind = type_of(next(answer for answer in answers.values() if answer is not None))
+        if not self.aggregator and flow.output_type is str and kind is not str:  # no voter declares what it gives
+            flow = flow.replace(output=kind, max_repairs=1)
+        return await flow(Brief({"task": input, "answers": answers}, self.aggregator_prompt, "answers").to(flow))
 
     async def _break_tie(self, input: Any, piles: Sequence[Pile]) -> Pile:
         tied = {as_text(pile.answer): pile for pile in piles}

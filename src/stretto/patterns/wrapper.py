@@ -29,4 +29,4 @@ class Wrapper(Flow[In, Final, Result[Final]], Generic[In, Made, Final]):
 
     @property
     def output_type(self) -> Any:
-        return self.inner.output_type
+        return self.inner.final_type

@@ -13,7 +13,6 @@ from ...core import (
     Call,
     DefinitionError,
     Flow,
-    Out,
     Result,
     as_flow,
     draft,
@@ -24,7 +23,7 @@ from ...core import (
     tuning,
     warn,
 )
-from ..facts import OfFacts, Reading, check
+from ..facts import Known, OfFacts, Reading, check
 from ..options import Count
 from ..templates import expression
 from .board import MAX_FAILURES, Board
@@ -36,7 +35,7 @@ MAX_NAMED = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Goal(Flow[Any, Out, GoalResult[Out]]):
+class Goal(Flow[Any, Known, GoalResult[Known]]):
     """Runs whichever nodes are ready, step by step, until `when` holds. The input and the output are the facts.
 
     A goal that is not reached still completes, with `verified=False`, a `reason` and the `missing` facts.
@@ -88,7 +87,7 @@ class Goal(Flow[Any, Out, GoalResult[Out]]):
             calls += count(node.flow) * (self._step_cap if node.allow_rerun else min(most, self._step_cap))
         return calls
 
-    async def execute(self, input: Any) -> GoalResult[Out]:
+    async def execute(self, input: Any) -> GoalResult[Any]:
         if input is None or isinstance(input, Mapping):
             board = Board(self.nodes, input or {}, task=())
         else:
