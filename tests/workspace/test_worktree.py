@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from stretto import Agent, Approval, Command, ModelError, Review, Runs, Worktree, flow
+from stretto import Agent, Approval, Command, ModelError, Review, Runs, StrettoError, Worktree, flow
 from stretto.errors import BadInput
 from stretto.testing import FunctionModel, ScriptedModel, ToolCall, replay
 from stretto.workspace import TOOLS, Finding, NotIntegrated, Report
+from stretto.workspace.folder import DRAFT
 
 pytestmark = pytest.mark.live  # each test starts git about a hundred times
 BOTH = Command(["grep", "-qx", "red blue", "colour.txt"])
@@ -46,7 +47,7 @@ async def failure(worktree, match):
 
 
 def folder(branch):
-    return Path(os.environ["STRETTO_HOME"], "worktrees", branch.removeprefix("stretto/"))
+    return Path(os.environ["STRETTO_HOME"], "worktrees", branch.removeprefix("stretto/").replace("/", "-"))
 
 
 async def test_conflicting_edits_end_in_one_checked_branch_with_both_histories(project):
@@ -244,7 +245,7 @@ async def test_tasks_come_from_the_input(project, several, input, tasks):
 @pytest.mark.parametrize("lock", ["index", "HEAD", "refs/heads/{branch}"])
 async def test_a_lock_that_a_dead_git_left_in_the_runs_own_worktree_is_removed(project, lock):
     def leave_lock():
-        tree = type(project)(next(Path(os.environ["STRETTO_HOME"]).glob("worktrees/*/1-red")))
+        tree = type(project)(next(Path(os.environ["STRETTO_HOME"]).glob("worktrees/*-1-red")))
         name = lock.format(branch=tree.git("branch", "--show-current"))
         Path(tree.git("rev-parse", "--git-path", f"{name}.lock")).touch()
         return "done"
@@ -252,6 +253,28 @@ async def test_a_lock_that_a_dead_git_left_in_the_runs_own_worktree_is_removed(p
     (users := Path(".git/index.lock")).touch()
     result = await Worktree([writer("red", {"colour.txt": "red\n"}, leave_lock)]).run("Paint it.")
     assert (project.git("show", f"{result.branch}:colour.txt"), users.exists()) == ("red", True)
+
+
+@pytest.mark.parametrize(
+    ("command", "half_done"),
+    [
+        ("worktree add", 'git "$@"; : > .git/worktrees/$(ls .git/worktrees)/commondir'),
+        ("--message Merge", 'git "$@"; git rev-parse HEAD^2 > "$(git rev-parse --git-path MERGE_HEAD)"'),
+        ("add --all", f"mkdir new; touch new/{DRAFT}1"),
+    ],
+)
+async def test_what_a_kill_leaves_half_done_is_put_right(project, tmp_path, monkeypatch, command, half_done):
+    once = f'case "$*" in *"{command}"*) mkdir {tmp_path}/cut && {{ {half_done}; exit 1; }};; esac'
+    (shim := tmp_path / "git").write_text(f'#!/bin/sh\nPATH=${{PATH#*:}}\n{once}\nexec git "$@"')
+    shim.chmod(0o755)
+    worktree = Worktree([red])
+    with monkeypatch.context() as patch, pytest.raises(StrettoError) as caught:
+        patch.setenv("PATH", str(tmp_path), prepend=":")
+        await worktree.run("Paint it.")
+    branch = (await worktree.resume(caught.value.result.run_id)).branch
+    assert project.git("ls-tree", "--name-only", branch) == "colour.txt"
+    assert project.git("rev-list", "--count", branch) == "3"
+    assert [*Path(".git/worktrees").glob("*"), *folder(branch).parent.glob("*")] == []
 
 
 KILLED = """

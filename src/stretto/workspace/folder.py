@@ -19,6 +19,8 @@ from .git import Git, located
 
 MAX_FILE = 10_000_000
 """Bytes. A larger file is not read."""
+DRAFT = ".stretto-draft-"
+"""Begins the name of a file that is being written."""
 _OURS = (".git", ".stretto")
 _NOT_WALKED = {*_OURS, ".hg", ".venv", "node_modules", "__pycache__"}
 _SECRET_FILE = re.compile(
@@ -91,7 +93,7 @@ class Folder:
         """All of it or none, and with the mode that the file had."""
         path = self.root / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".stretto-{os.urandom(4).hex()}")
+        draft = path.with_name(DRAFT + os.urandom(4).hex())
         try:
             draft.touch(0o600 if path.exists() else 0o666, exist_ok=False)
             draft.write_bytes(data)

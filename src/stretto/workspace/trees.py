@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ..core import BadInput, StrettoError
 from ..core.processes import GRACE
-from .folder import Folder
+from .folder import DRAFT, Folder
 from .git import Git, located, looking, repeatable
 
 _CONFLICT = re.compile(rb"^(?:<{7,}|>{7,}) ", re.MULTILINE)
@@ -47,6 +47,7 @@ class Tree:
     root: str
     branch: str
     directory: str
+    """No other worktree's ends in the same name, so git files its records under that name."""
     commit: str
     made_by_setup: list[str] = field(default_factory=list)
     """Untracked files that are never committed."""
@@ -71,23 +72,32 @@ class Tree:
         git = Git(self.directory)
         if await git("branch", "--show-current") != self.branch:
             raise NotIntegrated(f"{self.directory} has left {self.branch}", fix="Switch it back, and resume.")
-        for lock in (await self.branch_lock(), *Path(await git("rev-parse", "--absolute-git-dir")).glob("*.lock")):
-            await _break(lock)
+        await self.unlock()
         return git
 
-    async def branch_lock(self) -> Path:
-        return Path(self.root, await Git(self.root)("rev-parse", "--git-path", f"refs/heads/{self.branch}.lock"))
+    async def _in_git(self) -> tuple[Path, Path]:
+        """The branch's lock, and the folder of git's records of the worktree."""
+        common = Path(self.root, await Git(self.root)("rev-parse", "--git-common-dir"))
+        return common / f"refs/heads/{self.branch}.lock", common / "worktrees" / Path(self.directory).name
+
+    async def unlock(self) -> None:
+        """Remove the locks that git left on the branch and worktree, once a command that was cut off must be dead."""
+        branch_lock, records = await self._in_git()
+        for lock in (branch_lock, *records.glob("*.lock")):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                await asyncio.sleep(min(lock.stat().st_mtime - time.time(), 0) + GRACE + 1)
+                lock.unlink()
+
+    async def remove(self) -> None:
+        """Delete the worktree. Git's own command refuses one that is half made or half deleted."""
+        _, records = await self._in_git()
+        self.mark.unlink(missing_ok=True)
+        for folder in (self.directory, records):
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
     @property
     def work(self) -> list[str]:
         return ["--", ".", *(f":(exclude,literal){name}" for name in self.made_by_setup)]
-
-
-async def _break(lock: Path) -> None:
-    """Remove a lock that git left in the run's own branch or worktree, once a command that was cut off must be dead."""
-    with suppress(FileNotFoundError, NotADirectoryError):
-        await asyncio.sleep(min(lock.stat().st_mtime - time.time(), 0) + GRACE + 1)
-        lock.unlink()
 
 
 @repeatable
@@ -110,12 +120,12 @@ async def pin(repo: str, base: str, allow_dirty: bool) -> Base:
 async def plant(trees: list[Tree]) -> None:
     for tree in trees:  # in turn, since git does not add worktrees safely side by side
         git = Git(tree.root)
-        await _break(await tree.branch_lock())
+        await tree.unlock()
         if not await git.succeeds("show-ref", "--verify", f"refs/heads/{tree.branch}"):
             await git("branch", "--no-track", tree.branch, tree.commit)
         if not tree.mark.exists():  # it is made last, so nobody has worked in what is there
-            shutil.rmtree(tree.directory, ignore_errors=True)
-            await git("worktree", "add", "--force", "--force", tree.directory, tree.branch)
+            await tree.remove()
+            await git("worktree", "add", "--force", tree.directory, tree.branch)
             tree.mark.touch()
 
 
@@ -147,7 +157,10 @@ async def save(tree: Tree, message: str) -> Tree:
 
 
 async def _saved(tree: Tree, git: Git, message: str) -> Tree:
+    await git("clean", "--force", "--", f":(glob)**/{DRAFT}*")  # of a write that was cut off
     await git("add", "--all", *tree.work)
+    if await git.succeeds("merge-base", "--is-ancestor", "MERGE_HEAD", "HEAD"):  # cut off just after its commit
+        await git("merge", "--quit")
     if await _merging(git) or not await git.succeeds("diff-index", "--cached", "--quiet", "HEAD"):
         await git("commit", "--message", message)
     tree.mark.write_text(commit := await git.commit("HEAD"))
@@ -224,10 +237,7 @@ async def clear(main: Tree, own: list[Tree]) -> dict[str, list[str]]:
     kept = {tree.directory: files for tree in whole if (files := await _uncommitted(tree, tree is not main))}
     for tree in (main, *own):
         if tree.directory not in kept:
-            tree.mark.unlink(missing_ok=True)
-            await Git(tree.root).attempt("worktree", "remove", "--force", tree.directory)
-    with suppress(OSError):
-        Path(main.directory).parent.rmdir()
+            await tree.remove()
     return kept
 
 

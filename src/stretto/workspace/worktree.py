@@ -125,7 +125,7 @@ class Worktree(Flow[Any, str, WorktreeResult]):
             f"{number}-{re.sub(r'[^A-Za-z0-9]+', '-', name).strip('-'):.40}" for number, name in enumerate(jobs, 1)
         ]
         main, *own = (
-            Tree(base.root, f"stretto/{run}/{slug}", str(Path(base.trees, run, slug)), base.commit)
+            Tree(base.root, f"stretto/{run}/{slug}", str(Path(base.trees, f"{run}-{slug}")), base.commit)
             for slug in ("integration", *slugs)
         )
         branches = {name: tree.branch for name, tree in zip(jobs, own, strict=True)}
