@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 from cli.conftest import stretto  # noqa: F401
+from servers import Server
 
 pytestmark = pytest.mark.live
 
@@ -34,24 +35,28 @@ first = agent("first")
 main = Sequential([first, Parallel([Agent("thinker", model=FunctionModel(think)), pay])], name="main")
 approved = Sequential([first, Approval("Go?"), save], name="approved")
 many = Each(agent("item"), max_concurrent=64)
+hosted = Each(Agent("hosted", model="openai-chat:m"), max_concurrent=64)
 """
 
 
 class Fleet:
     def __init__(self, project, flags):
-        self.project, self.flags, self.workers = project, flags, {}
+        self.project, self.flags = project, flags
         project.flow(FLOWS)
 
     def __call__(self, *arguments):
         return self.project(*arguments, *self.flags)
 
-    def spawn(self, *arguments):
-        return self.project.spawn(*arguments, *self.flags)
+    def spawn(self, *arguments, **streams):
+        return self.project.spawn(*arguments, *self.flags, **streams)
 
     def add_worker(self, *arguments):
-        worker = self.spawn("worker", "f.py", *arguments)
-        assert "Serving" in worker.stderr.readline()
-        self.workers[worker.pid] = worker
+        log = self.project.folder / f"worker{len(self.project.processes)}.log"
+        with log.open("w") as output:  # a pipe that nobody reads would fill up with the SDK's warnings
+            worker = self.spawn("worker", "f.py", *arguments, stdout=output, stderr=output)
+        while "Serving" not in log.read_text():
+            assert worker.poll() is None, log.read_text()
+            time.sleep(0.02)
         return worker
 
 
@@ -95,6 +100,18 @@ def test_an_approval_outlives_its_sender_and_every_worker(fleet):
     fleet.add_worker("--deps", "f.py:database")
     assert fleet("resume", run).out == "GO in the database\n"
     assert fleet.project.calls == ["first:go"]
+
+
+def test_a_rate_holds_for_two_workers_together(fleet, monkeypatch):
+    arrivals = []
+    with Server(lambda _: arrivals.append(time.monotonic()) or "hi") as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        fleet.add_worker("--rate", "openai=8")
+        fleet.add_worker("--rate", "openai=8")
+        began = time.monotonic()
+        assert fleet("run", "f.py:hosted", str(list(range(64))), "--json-input", "--json").json["output"] == ["hi"] * 64
+    # Only a least time, which a slow machine cannot break. The server lets up to a second's worth through at once.
+    assert all(arrived - began >= (number - 8) / 8 for number, arrived in enumerate(arrivals, 1))
 
 
 @pytest.mark.timeout(600)

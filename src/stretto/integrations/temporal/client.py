@@ -13,7 +13,7 @@ from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
-from temporalio.envconfig import ClientConfig
+from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -39,6 +39,12 @@ Listener = Callable[[Event], None]
 CANCEL_WAIT = 20
 """Seconds to wait for a cancelled run's work to end."""
 
+_CHECK_ADDRESS = "Check the address, as in localhost:7233, and whether the server wants TLS (TEMPORAL_TLS=true)."
+_CONNECTION_FIXES = {
+    "Unauthenticated": "Check TEMPORAL_API_KEY.",
+    "InvalidCertificate": "Check TEMPORAL_TLS_SERVER_CA_CERT_PATH and TEMPORAL_TLS_SERVER_NAME.",
+}
+
 
 @dataclass
 class _Ticket:
@@ -61,13 +67,13 @@ class Temporal:
 
     async def client(self) -> Client:
         if not isinstance(self._server, Client):
+            config = _configuration()
+            address = config["target_host"] = self._server or config.get("target_host", "localhost:7233")
             try:
-                config = ClientConfig.load_client_connect_config()
-                self._server = config["target_host"] = self._server or config.get("target_host", "localhost:7233")
                 self._server = await Client.connect(**config)
             except (RuntimeError, ValueError) as error:
-                message = f"cannot connect to Temporal at {self._server or 'its configured address'} ({error!s:.300})"
-                raise StoreError(message, fix="Check the address, as in localhost:7233, and TEMPORAL_*.") from None
+                fix = next((fix for sign, fix in _CONNECTION_FIXES.items() if sign in str(error)), _CHECK_ADDRESS)
+                raise StoreError(f"cannot connect to Temporal at {address} ({error!s:.300})", fix=fix) from None
         return self._server
 
     async def run(
@@ -254,6 +260,15 @@ class _Handle(Handle[R]):
             if not await self._temporal.served():
                 text = f'no worker serves the task queue "{self._temporal.task_queue}": the run waits for one'
                 listener(Warned(text, path=flow.name))
+
+
+def _configuration() -> ClientConnectConfig:
+    try:
+        return ClientConfig.load_client_connect_config()
+    except Exception as error:  # the SDK does not export its class
+        lines = [line for line in str(error).splitlines() if "|" not in line]  # a quoted line of TOML may hold the key
+        fix = "Correct the TEMPORAL_* variables, or the profile in temporal.toml."
+        raise StoreError(f"cannot read Temporal's configuration ({': '.join(lines):.300})", fix=fix) from None
 
 
 def _sendable(options: Options) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Collection
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,12 +18,12 @@ from ...core.errors import DefinitionError, LimitExceeded, NotRecordable, Strett
 from ...core.flow import Flow
 from ...core.frame import Frame, current
 from ...core.runtime import Effect, RunContext
-from ...core.store import RunInfo
-from ...core.usage import Usage
+from ...core.store import Log, Record, RunInfo
 from ...core.values import Json, codec
 from ...journal.desk import Desk
 from ...journal.memory import MemoryStore
 from ...journal.runtime import JournalRuntime
+from .budgets import Grants
 from .catalogue import Catalogue
 from .effects import dump_effect, dump_model, load_effect, load_model
 from .wire import payload
@@ -40,11 +40,12 @@ class Service:
     catalogue: Catalogue
     deps: Any = None
     model: Any = None
-    queues: dict[str, str] = field(default_factory=dict)
-    """The task queue of each provider whose rate is limited."""
+    limited: Collection[str] = ()
+    """The providers that have a rate, and so a task queue, of their own."""
+    grants: Grants = field(default_factory=Grants)
 
 
-def job_for(effect: Effect, context: RunContext, info: RunInfo, catalogue: Catalogue) -> RawValue:
+def job_for(effect: Effect, context: RunContext, tab: str, info: RunInfo, catalogue: Catalogue) -> RawValue:
     frame, settings = context.frame, {}
     for name, value in frame.settings.items():
         if name not in _NOT_SENT and (name != "inputs" or frame.inside):  # only a step may run a template
@@ -54,6 +55,7 @@ def job_for(effect: Effect, context: RunContext, info: RunInfo, catalogue: Catal
         "path": frame.path,
         "effect": dump_effect(effect, context, catalogue),
         "key": context.key,
+        "tab": tab,
         "repeatable": effect.idempotent,
         "run": [info.id, info.flow, info.created, info.created],
         "depth": frame.depth,
@@ -67,15 +69,17 @@ def job_for(effect: Effect, context: RunContext, info: RunInfo, catalogue: Catal
 
 async def do_job(job: Json, service: Service) -> RawValue:
     """What the effect gave or raised, and what it used. The activity itself fails only if its worker dies."""
-    frame = await _stand_in(job, service)
-    beating, acts = asyncio.create_task(_beat(frame)), False
+    info = RunInfo(*job["run"])
+    runtime = _Inside(await MemoryStore().open(info.id), info, job, service.grants)
+    frame = runtime.root = _stand_in(runtime, job, service.deps)
+    beating, acts = asyncio.create_task(_beat(runtime.used)), False
     current.set(frame)
     try:
         async with AsyncExitStack() as cleanup:
             configure(model=load_model(job["model"], service.catalogue))
             effect = load_effect(job["effect"], service.catalogue, cleanup)
             acts = effect.acts
-            reply = {"value": await frame.runtime.perform(frame, effect, "", job["key"])}
+            reply = {"value": await runtime.perform(frame, effect, "", job["key"])}
         if frame.doom:
             raise frame.doom
     except StrettoError as error:
@@ -85,7 +89,7 @@ async def do_job(job: Json, service: Service) -> RawValue:
     finally:
         frame.closed = True
         beating.cancel()
-    spent = {"usage": _listed(frame.charges)}
+    spent = {"usage": runtime.used}
     try:
         warnings = [text.removeprefix(f"{frame.path}: ") for text in frame.warnings or ()]
         return payload(reply | spent | {"warnings": warnings}, "the result")
@@ -94,28 +98,36 @@ async def do_job(job: Json, service: Service) -> RawValue:
         return payload({"error": error.to_json()} | spent, "the error")
 
 
-class _Repeatable(JournalRuntime):
-    """Inside an effect that may start over unasked. What it calls is not recorded, so that would start over too."""
+class _Inside(JournalRuntime):
+    """Does one effect of a workflow, and whatever that calls in turn, of which only the usage is kept."""
+
+    def __init__(self, log: Log, info: RunInfo, job: Json, grants: Grants) -> None:
+        super().__init__(log, info, Desk({}, None))
+        self._job, self._grants = job, grants
+        self.used: dict[str, Json] = {}
+
+    def write(self, record: Record) -> None:
+        if record.type == "outcome" and record.usage:
+            self.used[record.key] = record.usage.to_json()
 
     def begin(self, frame: Frame, effect: Effect, digest: str, key: str) -> None:
-        if frame.parent and not effect.idempotent:
+        if self._job["repeatable"] and frame.parent and not effect.idempotent:  # it would start over with the step
             fix = "Make that step a @flow, or drop its idempotent=True."
             raise DefinitionError("on Temporal, an idempotent step cannot run a side effect inside it", fix=fix)
-        super().begin(frame, effect, digest, key)
+
+    def execute(self, effect: Effect, context: RunContext) -> Awaitable[Json]:
+        if self._job["budgets"] and context.key != self._job["key"] and (quote := effect.quote()):
+            return self._grants.perform(self._job["tab"], effect, quote, context)
+        return effect.perform(context)
 
 
-async def _stand_in(job: Json, service: Service) -> Frame:
+def _stand_in(runtime: _Inside, job: Json, deps: Any) -> Frame:
     """A call like the one that made the effect. Whatever the effect runs joins it, and so is billed to it."""
-    info = RunInfo(*job["run"])
-    runtime = (_Repeatable if job["repeatable"] else JournalRuntime)(
-        await MemoryStore().open(info.id), info, Desk({}, None)
-    )
-    frame = runtime.root = Frame(runtime, None, Flow(), None, job["path"])
-    task = asyncio.current_task()
+    frame, task = Frame(runtime, None, Flow(), None, job["path"]), asyncio.current_task()
     assert task
     frame.task, frame.key, frame.depth, frame.inside = task, job["key"], job["depth"], True
-    frame.settings = job["settings"] | {"deps": service.deps}
-    for limits, spent, scope in job["budgets"]:
+    frame.settings = job["settings"] | {"deps": deps}
+    for limits, spent, scope in job["budgets"]:  # these copies refuse what is sure not to fit, without asking
         frame.ledgers += (ledger := Ledger(Budget(**limits), scope=scope),)
         ledger.spent = spent
     if job["seconds"] is not None:
@@ -124,11 +136,7 @@ async def _stand_in(job: Json, service: Service) -> Frame:
     return frame
 
 
-async def _beat(frame: Frame) -> None:
+async def _beat(used: dict[str, Json]) -> None:
     while True:
         await asyncio.sleep(HEARTBEAT)
-        activity.heartbeat(_listed(frame.charges))  # so that what a dead worker spent is not forgotten
-
-
-def _listed(charges: Iterable[Usage]) -> Json:
-    return [usage.to_json() for usage in charges]
+        activity.heartbeat(dict(used))  # so that what a dead worker spent is not forgotten

@@ -20,14 +20,16 @@ from ...journal.desk import Desk
 from ...journal.history import History
 from ...journal.replay import Replay
 from ...journal.runtime import JournalRuntime
+from ...models.base import HTTPModel
 from ...models.calling import ModelCall
+from .budgets import Tab
 from .jobs import Service, job_for
 from .pacing import Allowance, until
-from .wire import PERFORM
+from .wire import BUDGETED, PERFORM
 
 IN_WORKFLOW = ("question", "clock", "random", "sleep")
 MAX_IN_FLIGHT = 500
-"""Effects of one run. Temporal allows 2,000 pending activities."""
+"""Effects of one run, and as many requests inside them. Temporal allows 2,000 pending activities."""
 MAX_EVENTS, MAX_BYTES = 10_000, 36_000_000
 """A history past either goes on in a new execution. Temporal ends a workflow at 51,200 events or 50 MiB."""
 MAX_JOURNAL = 24_000_000
@@ -60,7 +62,9 @@ class TemporalRuntime(JournalRuntime):
 
     def __init__(self, log: Log, info: RunInfo, desk: Desk, service: Service) -> None:
         super().__init__(log, info, desk)
-        self._service, self._allowance = service, Allowance()
+        self._service, self.allowance = service, Allowance()
+        self.tabs: dict[str, Tab] = {}
+        self.grant_slots = _RunLimiter(MAX_IN_FLIGHT)
         self._loaded = workflow.info().get_current_history_size()
         self._limiters: dict[Limiter, Limiter] = {}
         self._slots, self._in_flight = _RunLimiter(MAX_IN_FLIGHT), 0
@@ -123,10 +127,15 @@ class TemporalRuntime(JournalRuntime):
             return await effect.perform(context)
         task = self.admit(context.frame)
         cancelling = task.cancelling()
-        reply = await self._send(effect, context)
+        tab = Tab(self, context.frame, f"{context.key}.{self._losses[context.key]}")
+        self.tabs[tab.name] = tab
+        try:
+            reply = await self._send(effect, context, tab.name)
+        finally:
+            del self.tabs[tab.name]
         for text in reply.get("warnings", ()):
             context.frame.warn(text)
-        if charges := [Usage.from_json(usage) for usage in reply.get("usage", ())]:
+        if charges := tab.close(reply.get("usage", {}), lost="why" in reply):
             context.usage = charges[0] if len(charges) == 1 else Usage.sum(charges)
         elif "usage" in reply:
             context.waiting = True  # the worker knows that nothing was sent, so no estimate is due
@@ -142,20 +151,19 @@ class TemporalRuntime(JournalRuntime):
             raise WorkerLost(message, fix="See their logs. Keep blocking work out of async functions. Then resume.")
         raise _CutOff
 
-    async def _send(self, effect: Effect, context: RunContext) -> dict[str, Json]:
+    async def _send(self, effect: Effect, context: RunContext, tab: str) -> dict[str, Json]:
         """The activity's reply. Cancelled, this still waits for it, so that no work outlives its call."""
         context.waiting = True  # until the queue below has been left
-        job = job_for(effect, context, self.info, self._service.catalogue)
+        job = job_for(effect, context, tab, self.info, self._service.catalogue)
         with queued():
-            await self._allowance.take(len(job.payload.data))
-        provider = getattr(effect.model, "_provider", None) if isinstance(effect, ModelCall) else None
+            await self.allowance.take(len(job.payload.data))
         try:
             reply: dict[str, Json] = await workflow.execute_activity(
                 PERFORM,
                 job,
                 activity_id=context.key,  # replay compares it, so no effect can get the outcome of another
                 summary=context.path[-200:],
-                task_queue=provider and self._service.queues.get(provider.name),
+                task_queue=self._queue_for(effect, context.frame),
                 start_to_close_timeout=timedelta(days=365),
                 heartbeat_timeout=SILENCE,
                 retry_policy=RetryPolicy(maximum_attempts=1),
@@ -163,7 +171,16 @@ class TemporalRuntime(JournalRuntime):
             )
         except exceptions.ActivityError as error:
             if isinstance(error.cause, exceptions.CancelledError) and not error.started_event_id:
-                return {"usage": []}
+                return {"usage": {}}
             beats = error.cause.last_heartbeat_details if isinstance(error.cause, exceptions.TimeoutError) else ()
             return {"why": f" ({error.cause})"} | ({"usage": beats[0]} if beats and beats[0] else {})
         return reply
+
+    def _queue_for(self, effect: Effect, frame: Frame) -> str | None:
+        main = workflow.info().task_queue
+        if isinstance(effect, ModelCall) and isinstance(model := effect.model, HTTPModel):
+            provider = model._provider.name or model._home  # a gateway counts as the provider whose API it has
+            if provider in self._service.limited:
+                return f"{main}.{provider}"
+        # Steps may fill every place on the main queue while they wait for what this holds of a budget.
+        return f"{main}.{BUDGETED}" if frame.ledgers and effect.estimate else None

@@ -14,8 +14,10 @@ from ...core.errors import LimitExceeded
 from ...core.questions import Answer
 from ...core.values import Json, plain
 
-RUN, ORDER = "stretto.run", "stretto.order"
-PERFORM, SAVE, LOAD = "stretto.perform", "stretto.save", "stretto.load"
+RUN, ORDER, ASK = "stretto.run", "stretto.order", "stretto.ask"
+PERFORM, GRANT, SAVE, LOAD = "stretto.perform", "stretto.grant", "stretto.save", "stretto.load"
+BUDGETED = "budgeted"
+"""Ends the name of the task queue for requests that hold part of a budget."""
 
 MAX_PAYLOAD = 1_800_000
 """Bytes. Temporal takes 2 MiB in a payload, and 4 MiB in the message that ends a workflow task."""

@@ -21,7 +21,7 @@ from .catalogue import Catalogue
 from .client import Temporal
 from .jobs import HEARTBEAT, Service, do_job
 from .journal import Execution
-from .wire import LOAD, MAX_PAYLOAD, PERFORM, SAVE
+from .wire import BUDGETED, LOAD, MAX_PAYLOAD, PERFORM, SAVE
 from .workflow import Run
 
 PATIENCE = 120
@@ -47,14 +47,14 @@ class Worker:
         grace: float = 30,
     ) -> None:
         self._temporal, self._max_concurrent, self._grace = temporal, max_concurrent, grace
-        self._rates = {f"{temporal.task_queue}.{name}": rate for name, rate in (rates or {}).items()}
-        for name, rate in (rates or {}).items():
+        self._rates = dict(rates or {})
+        for name, rate in self._rates.items():
             if name not in PROVIDERS:
                 raise DefinitionError(f'there is no model provider "{name}"', fix=suggest(name, PROVIDERS))
             if not rate > 0:
                 raise DefinitionError(f"the rate of {name} is {rate}", fix="Give requests a second, above 0.")
         catalogue = Catalogue(flows.members.values() if isinstance(flows, Team) else flows, model)
-        self._service = Service(catalogue, deps, model, dict(zip(rates or {}, self._rates, strict=True)))
+        self._service = Service(catalogue, deps, model, self._rates)
         self._journals: dict[str, bytes] = {}
         self._serving = AsyncExitStack()
 
@@ -86,16 +86,24 @@ class Worker:
         # The SDK allows 2 s, and its only public switch also moves workflows onto the loop that sends heartbeats.
         assert main._workflow_worker
         main._workflow_worker._deadlock_timeout_seconds = PATIENCE
-        await self._serving.enter_async_context(main)
-        for queue, rate in self._rates.items():
-            limited = worker.Worker(
+        others = [
+            worker.Worker(
                 client,
-                task_queue=queue,
+                task_queue=f"{self._temporal.task_queue}.{name}",
                 activities=[self._perform],
                 max_task_queue_activities_per_second=rate,
                 **shared,
             )
-            await self._serving.enter_async_context(limited)
+            for name, rate in {BUDGETED: None, **self._rates}.items()
+        ]
+        grants = self._service.grants
+        own = worker.Worker(
+            client, task_queue=grants.task_queue, activities=[grants.grant], max_concurrent_activities=100_000
+        )
+        await self._serving.enter_async_context(own)  # it stops last, so that steps can make requests until they end
+        for each in (main, *others):
+            await self._serving.enter_async_context(each)
+        self._serving.push_async_callback(_stop_together, main, *others)
         return self
 
     async def __aexit__(self, *raised: Any) -> None:
@@ -120,6 +128,11 @@ class Worker:
             text = reading.result()
         self._journals = {execution: text} if offset + MAX_PAYLOAD <= len(text) else {}
         return await asyncio.to_thread(zlib.compress, text[offset : offset + MAX_PAYLOAD])
+
+
+async def _stop_together(*workers: worker.Worker) -> None:
+    """One after another, each would take a grace period of its own, while the rest took new work."""
+    await asyncio.gather(*(each.shutdown() for each in workers))
 
 
 class _Serving(worker.Interceptor):

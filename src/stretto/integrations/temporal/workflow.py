@@ -21,7 +21,7 @@ from ...journal.running import load_input, run
 from .jobs import Service
 from .journal import WorkflowLog
 from .runtime import TemporalRuntime
-from .wire import ORDER, RUN, Order, Verdict, dump_answers, load_answers, payload
+from .wire import ASK, ORDER, RUN, Order, Verdict, dump_answers, load_answers, payload
 
 TASK_TIMEOUT = timedelta(seconds=30)
 """For a workflow task, which may have to replay a whole history. A larger journal is given longer."""
@@ -41,6 +41,11 @@ class Run:
     @workflow.signal(name=ORDER)
     def order(self, order: dict[str, Any]) -> None:
         self._orders.append(Order(**order))
+
+    @workflow.signal(name=ASK)
+    def ask(self, tab: str, asking: dict[str, Any]) -> None:
+        if self._runtime and tab in self._runtime.tabs:  # or else it is from a worker that was taken for dead
+            self._runtime.tabs[tab].ask(asking)
 
     @workflow.run
     async def run(self, start: dict[str, Any]) -> str:
