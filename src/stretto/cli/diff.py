@@ -1,12 +1,11 @@
 """`stretto diff`."""
 
-from difflib import unified_diff
-from itertools import islice
 from typing import Annotated
 
 import typer
 
 from ..journal.runs import Change, Runs
+from ..observe.differences import line_diff
 from . import options as o
 from .output import one_line, out, out_json, readable, say
 from .show import step_json
@@ -41,7 +40,6 @@ def diff(
 def _print(change: Change) -> None:
     out(f"{change.kind:8}{one_line(change.path, 200)}", COLORS[change.kind])
     for field in change.fields:
-        old, new = (readable(getattr(step, field)).split("\n") for step in (change.before, change.after))
         out(f"  {field}:")
-        for line in islice(unified_diff(old, new, n=2, lineterm=""), 3, None):  # past the two names and the first @@
+        for line in line_diff(readable(getattr(change.before, field)), readable(getattr(change.after, field))):
             out(f"    {line}", COLORS.get(line[0]))

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import json
-import re
 import time
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from difflib import SequenceMatcher
 from itertools import accumulate, pairwise
 
 from ..core.store import Record, RunInfo
@@ -17,6 +15,7 @@ from ..core.values import Json, as_text
 from ..journal.runs import Change
 from ..journal.steps import EffectInfo, StepInfo, read_steps
 from .critical import critical_path
+from .differences import word_diff
 from .spans import SILENT, Span, read_spans
 
 MAX_COMPARED = 6000
@@ -174,13 +173,6 @@ def change_row(change: Change) -> dict[str, Json]:
         )
 
     names = [name for name in change.fields or ["output"] if name != "status"]
-    fields = {name: _word_diff(text(change.before, name), text(change.after, name)) for name in names}
+    fields = {name: word_diff(text(change.before, name), text(change.after, name)) for name in names}
     sides = {"before": side(change.before), "after": side(change.after)}
     return {"path": change.path, "kind": change.kind, "fields": fields, **sides}
-
-
-def _word_diff(before: str, after: str) -> list[tuple[bool, str, str]]:
-    """Stretches of the two texts, and whether each is the same in both."""
-    old, new = (re.findall(r"\S+\s*|\s+", text) for text in (before, after))
-    stretches = SequenceMatcher(None, old, new).get_opcodes()
-    return [(tag == "equal", "".join(old[a:b]), "".join(new[c:d])) for tag, a, b, c, d in stretches]
