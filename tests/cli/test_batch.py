@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
@@ -114,6 +115,13 @@ def test_a_typed_output_gets_a_column_for_each_field(stretto):
     assert table(stretto("batch", "f.py", stretto.write("r.csv", "text\nx\n")).out)[0]["output.kind"] == "bug"
 
 
+def test_an_extracted_output_has_no_columns_of_the_type_before(stretto):
+    tagger = "agent('a', lambda _: {'kind': 'bug'}, output=Tag, extract=lambda result: result.output.kind)"
+    stretto.flow(f"class Tag(BaseModel):\n    kind: str\nmain = {tagger}")
+    [row] = table(stretto("batch", "f.py", stretto.write("r.csv", "text\nx\n")).out)
+    assert row["output"] == "bug" and "output.kind" not in row
+
+
 def test_a_folders_files_are_its_rows(stretto):
     stretto.flow(UPPER)
     for name, content in {"b.txt": "b", "sub/a.md": "a", ".env": "key", "c.bin": b"\xff\0"}.items():
@@ -219,3 +227,39 @@ def test_an_empty_list_of_runs_points_to_a_batchs_store(stretto):
     stretto.flow(UPPER)
     batch(stretto, "a")
     assert "batch-f-main-rows.db" in stretto("runs").err
+
+
+@pytest.mark.parametrize(
+    ("kind", "delimiter", "cell", "expected"),
+    [
+        ("float", ";", "1234,5", "1234.5"),
+        ("float", ",", "1.234", "1.234"),
+        ("float", ";", "0.234", "0.234"),
+        ("str", ";", "3,000", "3,000"),
+        ("int | None", ",", "", "None"),
+        ("datetime", ",", "1800000000", "2027-01-15 08:00:00+00:00"),
+        ("float", ";", "3.000", '"3.000" could have thousands or decimals'),
+        ("float", ";", "3,000", '"3,000" could have thousands or decimals'),
+        ("int", ",", "3.000", '"3.000" could have thousands or decimals'),
+        ("datetime", ",", "46054", '"46054" is a number, where a date is wanted'),
+    ],
+)
+def test_a_figure_is_read_as_it_was_meant_or_refused(stretto, kind, delimiter, cell, expected):
+    stretto.flow(f"from datetime import datetime\n@step\ndef main(id: int, value: {kind}):\n    return str(value)")
+    stretto.write("r.csv", "id,value\n1,2000000000\n2,{}\n".replace(",", delimiter).format(cell))
+    row = stretto("batch", "f.py", "r.csv", "--json").lines[1]
+    assert (row["output"] or row["error"]["message"]) == expected
+
+
+def test_failures_are_reported_in_the_rows_order(stretto):
+    stretto.flow("""
+        second_failed = asyncio.Event()
+        @step
+        async def main(text):
+            if text == "a":
+                await second_failed.wait()
+                await asyncio.sleep(0.05)
+            second_failed.set()
+            raise ValueError(text)
+    """)
+    assert re.findall(r"jsonl:(\d) failed", batch(stretto, "ab").err) == ["1", "2"]

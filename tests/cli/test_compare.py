@@ -53,11 +53,29 @@ def test_cases_without_answers_need_a_judge(stretto):
     assert ran.status == 2 and '"expected"' in ran.err and not stretto.calls
 
 
+def test_criteria_without_a_judge_are_refused(stretto):
+    assert compare(stretto, [1], "--criteria", "Short.").status == 2 and not stretto.calls
+
+
+def test_an_input_of_several_columns_is_pointed_out(stretto):
+    stretto.write("c.csv", "question,working,expected\n1,it is 1,1\n")
+    assert "columns: question, working." in stretto("compare", f"{stretto.flow(FLOWS)}:good", "--cases", "c.csv").err
+
+
+def test_what_stops_a_comparison_is_told_once(stretto):
+    stretto.flow("main = Agent('a')", "g.py")
+    assert compare(stretto, [1, 2], "g.py").err.count("no model is set") == 1
+
+
 @pytest.mark.parametrize(
     ("output", "expected", "exact", "contains"),
     [
         (' "Paris". ', "paris", True, True),
         (4.0, "4", True, True),
+        (1234, "1,234", True, True),
+        (1234.5, "1234,5", True, True),
+        (1.234, "1,234", False, False),
+        ("3,1", "3,10", False, False),
         (True, "TRUE", True, True),
         ("It is 4.", "4", False, True),
         ("It is 42, 4.5, 0.4 or -4", "4", False, False),

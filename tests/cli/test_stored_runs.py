@@ -38,6 +38,16 @@ def test_show_gives_the_tree_a_step_or_the_questions(stretto):
     assert stretto("show", "done", "--html").out.lower().startswith("<!doctype html")
 
 
+def test_show_alone_shows_the_newest_run(stretto):
+    assert stretto("show").out.startswith("Run waiting: paused")
+    assert stretto("show", "--store", "empty.db").status == 2
+
+
+@pytest.mark.parametrize("command", ["show done first --html", "show done --html --json", "export done -"])
+def test_what_a_command_would_not_honour_is_refused(stretto, command):
+    assert stretto(*command.split()).status == 2
+
+
 def test_show_keeps_a_failure_in_sight_among_many_steps(stretto):
     stretto.flow("main = Each(step(lambda n: 1 / (n - 50), idempotent=True), min_success=1)")
     stretto("run", "f.py", str(list(range(60))), "--run-id", "many")

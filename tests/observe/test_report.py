@@ -95,6 +95,11 @@ def test_runs_can_be_grouped_by_any_metadata(file):
     assert {key: row.runs for key, row in report(file, by="team").groups.items()} == {("",): 7, ("search",): 1}
 
 
+def test_a_misspelt_grouping_is_refused(file):
+    with pytest.raises(RunError, match='Did you mean "team"'):
+        report(file, by="teem")
+
+
 async def test_an_unknown_price_is_not_a_zero(agent):
     store = MemoryStore()
     await agent("priced").run("x", store=store)

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -61,7 +62,8 @@ def batch(
     if separator and len(names) > MOST_COLUMNS:
         raise UsageError(f"{rows} has too many different fields for CSV", fix="Write to a .jsonl file.")
     stem = re.sub(r"[^\w.-]+", "-", f"{name}-{rows.resolve().stem}")[:150]
-    runs, tally = o.writable(store or o.DEFAULT_STORE.with_name(f"batch-{stem}.db")), Tally()
+    store = store or o.DEFAULT_STORE.with_name(f"batch-{stem}.db")
+    runs, tally = o.writable(store), Tally()
 
     async def work() -> Bulk:
         async with opened(runs, name, (max_usd, max_tokens, max_calls), concurrency) as bulk:
@@ -70,7 +72,7 @@ def batch(
                 fix = "Add --keep-finished to do only the rest, or name a new --store to do every row again."
                 raise UsageError(f"the finished rows in {runs} come from another version of the flow or model", fix=fix)
             with destination(output) as stream, interruption.calling(bulk.interrupt):
-                fields = list(fields_of(flow.output_type))
+                fields = list(fields_of(flow.final_type))
                 write = csv_writer(stream, separator, names, fields) if separator else jsonl_writer(stream)
                 with bar(total, "row", quiet=quiet or stream.isatty()) as advance:
                     await _each_row(bulk, job, source, columns or (), tally, write, advance)
@@ -83,7 +85,7 @@ def batch(
         out_json(summary | {"output": str(output), "store": str(runs), "error": bulk.cause and bulk.cause.to_json()})
     tally.report(Disk(runs.path))
     say(f"{count(total, 'row')} in {seconds(time.monotonic() - began)}: {tally}.")
-    say(f"The batch has used: {spending(bulk.account.usage)}. Its runs are in {store or runs}")
+    say(f"The batch has used: {spending(bulk.account.usage)}. Its runs are in {store}")
     status = bulk.stopped(interruption.status) or tally.status
     if tally.statuses["completed"] < total:
         say("Run the command again to do what is missing.")
@@ -100,11 +102,16 @@ async def _each_row(
             outcome = await bulk.outcome(job, input)
         except StrettoError as error:  # such as a file of the folder that cannot be read
             outcome = Outcome(status="failed", error=error)
-        tally.add(row, outcome)
+        tally.add(outcome)
         advance(tally)
         return outcome
 
-    await bulk.each(source, do, write)
+    def take(row: Row, outcome: Outcome) -> None:
+        write(row, outcome)
+        if (examples := tally.examples.get(outcome.status)) is not None and len(examples) < MOST_REPORTED:
+            examples.append((row.place, outcome))
+
+    await bulk.each(source, do, take)
 
 
 def _only_calls_models(flow: AnyFlow) -> bool:
@@ -157,21 +164,19 @@ class Tally:
     statuses: Counter[str] = field(default_factory=lambda: Counter(completed=0, failed=0, paused=0, unfinished=0))
     reused: int = 0
     unverified: int = 0
-    examples: list[tuple[str, Outcome]] = field(default_factory=list)
+    examples: dict[str, list[tuple[str, Outcome]]] = field(default_factory=lambda: {"failed": [], "paused": []})
 
-    def add(self, row: Row, outcome: Outcome) -> None:
+    def add(self, outcome: Outcome) -> None:
         self.statuses[outcome.status] += 1
         self.reused += outcome.reused and outcome.status == "completed"
         self.unverified += outcome.verified is False
-        if outcome.status in ("failed", "paused") and self.statuses[outcome.status] <= MOST_REPORTED:
-            self.examples.append((row.place, outcome))
 
     def __str__(self) -> str:
         counts = {**self.statuses, "not verified": self.unverified, "reused": self.reused}
         return ", ".join(f"{number:,} {status}" for status, number in counts.items() if number)
 
     def report(self, disk: Disk) -> None:
-        for place, outcome in self.examples:
+        for place, outcome in chain(*self.examples.values()):
             say(f"{one_line(place, 200)} {outcome.status}")
             if outcome.error:
                 explain(outcome.error)

@@ -15,7 +15,7 @@ from .output import count, one_line, out, out_json, table
 
 
 def check(
-    targets: Annotated[list[str] | None, typer.Argument(metavar="FILE[:NAME]...", help="The files, or flows.")] = None,
+    targets: Annotated[list[str] | None, typer.Argument(metavar="FILE[:NAME]", help="The files, or flows.")] = None,
     schema: Annotated[bool, typer.Option("--schema", help="Print the JSON Schema of flow files instead.")] = False,
     as_json: o.AsJson = False,
 ) -> None:

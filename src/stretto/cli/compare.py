@@ -15,11 +15,11 @@ from ..core.flow import AnyFlow
 from ..core.values import Json, digest, plain
 from ..journal.running import new_run_id
 from . import options as o
-from .bulk import Bulk, Job, opened
+from .bulk import Bulk, Job, Outcome, opened
 from .driving import Interruption, run_loop
 from .errors import DONE, FAILED, UsageError
 from .flows import load_flow, origin
-from .output import count, out, out_json, say, spending
+from .output import count, one_line, out, out_json, say, spending
 from .progress import bar
 from .rows import Row, Source
 from .scoring import CRITERIA, Judging, Match, matches
@@ -38,9 +38,7 @@ class Case:
 
 
 def compare(
-    targets: Annotated[
-        list[str], typer.Argument(metavar="FILE[:NAME]...", help="The flows. The first is the baseline.")
-    ],
+    targets: Annotated[list[str], typer.Argument(metavar="FILE[:NAME]", help="The flows. The first is the baseline.")],
     file: Annotated[Path, typer.Option("--cases", metavar="FILE", help="A CSV or JSON Lines file, or a folder.")],
     expected: Annotated[str, typer.Option(metavar="COLUMN", help="The column with the right answers.")] = EXPECTED,
     match: Annotated[Match, typer.Option(help="How an output must match the expected answer.")] = "exact",
@@ -61,6 +59,8 @@ def compare(
     as_json: o.AsJson = False,
 ) -> None:
     """Run several flows on the same cases, and show quality, with its uncertainty, beside cost and time."""
+    if criteria != CRITERIA and not judge:
+        raise UsageError("--criteria is for a judge, and there is none", fix="Add --judge MODEL.")
     jobs, judging = _jobs(targets, models or [None]), _judge(judge, criteria, models) if judge else None
     cases = _cases(Source(file, delimiter), jobs, columns or (), expected, judged=bool(judge))
     run_id, limits, trials = run_id or new_run_id(), (max_usd, max_tokens, max_calls), list[list[Trial]]()
@@ -78,6 +78,8 @@ def compare(
         return bulk
 
     say(f"Comparison {run_id}: {count(len(jobs), 'flow')} on {count(len(cases), 'case')}")
+    if not columns and (whole := next((i for i in cases[0].inputs if isinstance(i, dict)), None)):
+        say(f"The input is these columns: {one_line(', '.join(whole), 200)}. --column chooses others.")
     with Interruption() as interruption:
         bulk = run_loop(work())
     standings = Standings(list(jobs), trials)
@@ -107,14 +109,17 @@ async def _trial(bulk: Bulk, job: Job, input: Any, case: Case, scorer: Job | Mat
     outcome = await bulk.outcome(job, input)
     if outcome.status != "completed":
         at_fault = outcome.status == "failed" and not isinstance(outcome.error, ModelUnavailable | RunError)
-        return Trial(outcome, False if at_fault else None, str(outcome.error or outcome.status))
+        return Trial(outcome, False if at_fault else None, _problem(outcome))
     if not isinstance(scorer, Job):
         return Trial(outcome, matches(outcome.output, case.expected, scorer))
     known = {} if case.expected is None else {"expected": case.expected}
     judged = await bulk.outcome(scorer, {"task": input, **known, "answer": outcome.output})
-    return Trial(
-        outcome, judged.output, "" if judged.status == "completed" else f"judge: {judged.error or judged.status}"
-    )
+    return Trial(outcome, judged.output, _problem(judged, "judge: "))
+
+
+def _problem(outcome: Outcome, source: str = "") -> str:
+    """What stopped the whole comparison is told once, at its end."""
+    return f"{source}{outcome.error or outcome.status}" if outcome.status in ("failed", "paused") else ""
 
 
 def _case_json(case: Case, trials: Sequence[Trial]) -> Json:

@@ -7,6 +7,7 @@ import typer
 
 from ..journal.runs import Runs
 from . import options as o
+from .errors import UsageError
 from .output import out_json, say
 
 
@@ -18,6 +19,8 @@ def export(
     as_json: o.AsJson = False,
 ) -> None:
     """Write a run to one file, with secrets redacted, for `stretto replay` and for tests."""
+    if file == Path("-"):
+        raise UsageError("an export goes to a file, not to the standard output", fix="Name one, such as run.jsonl.")
     Runs(store).export(run_id, o.unused(file, force))
     if as_json:
         out_json({"run_id": run_id, "file": str(file)})

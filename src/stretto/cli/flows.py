@@ -31,6 +31,12 @@ def load_flow(target: str, *, headless: bool = False) -> AnyFlow:
         return definitions.load(target, trusted=_ask_to_trust if interactive() and not headless else ())
 
 
+def load_flows(target: str) -> list[AnyFlow]:
+    """The flow that a target names, or all those of a file."""
+    with redirect_stdout(sys.stderr):
+        return definitions.load_all(target, trusted=_ask_to_trust if interactive() else ())
+
+
 def _ask_to_trust(need: definitions.Need) -> bool:
     say(str(need), "yellow")
     return typer.confirm("Trust it, from now on?", err=True) and bool(definitions.trust(need))

@@ -43,7 +43,7 @@ STARTERS = {".yaml": YAML, ".yml": YAML, ".py": PYTHON}
 
 
 def init(
-    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="A .yaml or .py file.")] = Path("flow.yaml"),
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A .yaml or .py file.")] = Path("flow.yaml"),
     force: o.Force = False,
     as_json: o.AsJson = False,
 ) -> None:

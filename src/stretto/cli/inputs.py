@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -32,7 +32,8 @@ def input_of(flow: AnyFlow, typed: str | None, *, is_json: bool = False, named: 
     if named:
         if typed is not None:
             raise UsageError("there is both an INPUT and --set", fix="Give every input as --set NAME=VALUE.")
-        values = by_name(flow, {name: value_of(value) for name, value in pairs(named, "--set", "NAME").items()})
+        known, given = parameters(flow), pairs(named, "--set", "NAME")
+        values = {n: fitted(known[n].codec, value_of(v)) if n in known else value_of(v) for n, v in given.items()}
         return Named(values) if isinstance(flow, Function) and values.keys() <= {*flow.signature.parameters} else values
     if typed is None:
         return ...
@@ -59,11 +60,6 @@ def fields_of(kind: Any) -> dict[str, Parameter]:
     if is_typeddict(kind):
         return {n: Parameter(codec(hint), n in kind.__required_keys__) for n, hint in get_type_hints(kind).items()}
     return {n: Parameter(codec(f.annotation), f.is_required()) for n, f in getattr(kind, "model_fields", {}).items()}
-
-
-def by_name(flow: AnyFlow, values: Mapping[str, Any]) -> dict[str, Any]:
-    known = parameters(flow)
-    return {name: fitted(known[name].codec, value) if name in known else value for name, value in values.items()}
 
 
 def fitted(wanted: Codec, value: Any) -> Any:

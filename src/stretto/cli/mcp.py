@@ -14,7 +14,7 @@ from . import options as o
 
 def mcp(
     targets: Annotated[
-        list[str] | None, typer.Argument(metavar="[FILE[:NAME]]...", help="Flows of your own to offer by name.")
+        list[str] | None, typer.Argument(metavar="FILE[:NAME]", help="Flows of your own to offer by name.")
     ] = None,
     model: o.Model = None,
     max_usd: o.MaxUsd = 1.0,

@@ -17,7 +17,7 @@ COLUMNS = ("RUNS", "COMPLETED", "VERIFIED", "COST", "TOKENS", "PER SUCCESS", "EL
 def report(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[FILE]...", help="Trace files or stores to read, instead of --store."),
+        typer.Argument(metavar="FILE", help="Trace files or stores to read, instead of --store."),
     ] = None,
     by: Annotated[
         str, typer.Option(metavar="NAMES", help="Group by these: pattern, label, flow or any metadata key.")

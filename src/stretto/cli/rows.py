@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
@@ -15,12 +15,12 @@ from typing import Any
 from ..core.errors import suggest
 from ..core.flow import AnyFlow
 from ..core.functions import Function
-from ..core.values import Json
+from ..core.values import Codec, Json
+from .cells import read_cell
 from .errors import UsageError
 from .inputs import (
     MOST_CHARACTERS,
     Parameter,
-    by_name,
     content_of,
     fitted,
     not_text,
@@ -43,6 +43,7 @@ class Row:
     cells: dict[str, Json]
     file: Path | None = None
     """For a row that stands for a file of a folder."""
+    delimiter: str | None = None
 
     def column(self, name: str) -> str | None:
         """The column of that name, whatever its letter case."""
@@ -61,11 +62,21 @@ class Row:
             return fitted(flow.input_codec, content_of(self.file))
         chosen = {name: self.cells[self.require(name)] for name in columns}
         row = Row(self.place, chosen or {name: cell for name, cell in self.cells.items() if name not in without})
-        if named := row._named(parameters(flow)):
-            return by_name(flow, named)
+        wanted = parameters(flow)
+        if named := row._named(wanted):
+            return {name: self._read(cell, wanted[name].codec) for name, cell in named.items()}
         if not columns and (name := row._lone(flow) or row.column("input")):
-            return fitted(flow.input_codec, row.cells[name])
-        return fitted(flow.input_codec, *row.cells.values()) if len(row.cells) == 1 else row.cells
+            return self._read(row.cells[name], flow.input_codec)
+        if len(row.cells) != 1:
+            return row.cells
+        [cell] = row.cells.values()
+        return self._read(cell, flow.input_codec)
+
+    def _read(self, cell: Json, wanted: Codec) -> Any:
+        try:
+            return read_cell(cell, wanted, semicolons=self.delimiter == ";")
+        except UsageError as error:
+            raise UsageError(error.message, path=self.place, fix=error.fix) from None
 
     def _lone(self, flow: AnyFlow) -> str | None:
         """The column named after a function's one parameter, unless that is meant for the whole row."""
@@ -135,7 +146,13 @@ class Source:
                 raise not_text(str(self.path)) from None
 
     def _table(self) -> Iterator[Row]:
-        records = self._records()
+        csv.field_size_limit(MOST_CHARACTERS)
+        lines = self._lines()
+        sample, delimiter = list(islice(lines, SAMPLE_LINES)), "\t" if self.delimiter == "tab" else self.delimiter
+        if sample and len(hint := sample[0].rstrip("\n").strip('"')) == 5 and hint.lower().startswith("sep="):
+            sample[0], delimiter = "\n", delimiter or hint[4]  # Excel's way to name the separator
+        delimiter = delimiter or ("\t" if self.path.suffix.lower() == ".tsv" else _delimiter(sample))
+        records = self._records(chain(sample, lines), delimiter)
         top, header = next(records, ("", []))
         names = [name.strip() for name in header]
         if twice := [name for name, times in Counter(filter(None, names)).items() if times > 1]:
@@ -150,16 +167,10 @@ class Source:
                 )
                 raise UsageError(message, path=place, fix=fix)
             padded = zip(names, chain(cells, [""] * len(names)), strict=False)
-            yield Row(place, {name: cell for name, cell in padded if name})
+            yield Row(place, {name: cell for name, cell in padded if name}, delimiter=delimiter)
 
-    def _records(self) -> Iterator[tuple[str, list[str]]]:
-        csv.field_size_limit(MOST_CHARACTERS)
-        lines = self._lines()
-        sample, delimiter = list(islice(lines, SAMPLE_LINES)), "\t" if self.delimiter == "tab" else self.delimiter
-        if sample and len(hint := sample[0].rstrip("\n").strip('"')) == 5 and hint.lower().startswith("sep="):
-            sample[0], delimiter = "\n", delimiter or hint[4]  # Excel's way to name the separator
-        delimiter = delimiter or ("\t" if self.path.suffix.lower() == ".tsv" else _delimiter(sample))
-        reader = csv.reader(chain(sample, lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+    def _records(self, lines: Iterable[str], delimiter: str) -> Iterator[tuple[str, list[str]]]:
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         start = 1
         try:
             for cells in reader:

@@ -18,7 +18,7 @@ from .places import place_of
 def run(
     target: o.Target,
     words: Annotated[
-        list[str] | None, typer.Argument(metavar="[INPUT]", help="Text, @FILE, or - for the standard input.")
+        list[str] | None, typer.Argument(metavar="INPUT", help="Text, @FILE, or - for the standard input.")
     ] = None,
     named: Annotated[
         list[str] | None, typer.Option("--set", "-s", metavar="NAME=VALUE", help="A named input. VALUE may be @FILE.")

@@ -77,7 +77,7 @@ def prune(
 
 @runs.command()
 def delete(
-    run_ids: Annotated[list[str], typer.Argument(metavar="ID...", autocompletion=o.complete_run_id)],
+    run_ids: Annotated[list[str], typer.Argument(metavar="ID", autocompletion=o.complete_run_id)],
     store: o.Store = o.DEFAULT_STORE,
     as_json: o.AsJson = False,
 ) -> None:

@@ -15,6 +15,7 @@ from .inputs import json_or_text
 Match = Literal["exact", "contains"]
 CRITERIA = "The answer is correct, and does all that the task asks."
 _NUMBER = r"[-+]?[0-9]+(?:\.[0-9]+)?"
+_THOUSANDS = r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?"
 
 
 def matches(output: Json, expected: Json, match: Match) -> bool:
@@ -26,11 +27,18 @@ def matches(output: Json, expected: Json, match: Match) -> bool:
         alike = isinstance(output, list) and len(output) == len(expected)
         return alike and all(matches(a, b, match) for a, b in zip(output, expected, strict=True))
     said, wanted = _bare(output), _bare(expected)
-    if re.fullmatch(_NUMBER, said) and re.fullmatch(_NUMBER, wanted):
-        return Decimal(said) == Decimal(wanted)
+    numbers = {_number(said), _number(wanted)}
+    if None not in numbers and not ("," in said and "," in wanted):  # 3,1 and 3,10 may be lists
+        return len(numbers) == 1
     if match == "contains" and wanted:  # as whole words, so that 4 is not found in 42, 4.5 or -4
         return bool(re.search(rf"(?<![\w-])(?<!\d[.,]){re.escape(wanted)}(?!\w|[.,]\d)", said))
     return said == wanted
+
+
+def _number(text: str) -> Decimal | None:
+    """A comma marks thousands where it can, and otherwise decimals."""
+    text = text.replace(",", "" if re.fullmatch(_THOUSANDS, text) else ".")
+    return Decimal(text) if re.fullmatch(_NUMBER, text) else None
 
 
 def _structured(value: Json) -> Json:

@@ -10,6 +10,7 @@ from ..core.values import Json
 from ..journal.runs import Runs
 from ..journal.steps import EffectInfo, StepInfo
 from . import options as o
+from .errors import UsageError
 from .output import MARKS, count, one_line, out, out_json, quoted, readable, seconds, spending
 from .places import place_of
 from .questions import how_to_answer
@@ -18,9 +19,12 @@ MOST_CHILDREN = 30
 
 
 def show(
-    run_id: o.RunId,
+    run_id: Annotated[
+        str | None,
+        typer.Argument(metavar="ID", help="The run's id. By default, the newest.", autocompletion=o.complete_run_id),
+    ] = None,
     path: Annotated[
-        str | None, typer.Argument(metavar="[STEP]", help="A step's path, or its end: show that step in full.")
+        str | None, typer.Argument(metavar="STEP", help="A step's path, or its end: show that step in full.")
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="List every step, however many there are.")] = False,
     html: Annotated[bool, typer.Option("--html", help="Print a page to share, with secrets redacted.")] = False,
@@ -30,7 +34,13 @@ def show(
     as_json: o.AsJson = False,
 ) -> None:
     """Show a run's steps, its outcome and its questions. It may be in progress."""
+    if html and (path or as_json):
+        raise UsageError("--html gives the whole run as a page", fix="Drop STEP and --json, or drop --html.")
     place = place_of(store, temporal, task_queue)
+    if run_id is None:
+        if temporal or not (newest := Runs(store).list(limit=1)):
+            raise UsageError(f"there is no newest run in {temporal or store}", fix="Give a run's id, or its --store.")
+        run_id = newest[0].id
     runs = Runs(place.store(run_id))
     info = runs.info(run_id)
     if html:

@@ -7,19 +7,16 @@ from typing import Annotated
 
 import typer
 
-from .. import definitions, observe
-from ..core.flow import AnyFlow
+from .. import observe
 from . import options as o
-from .flows import load_flow
+from .flows import load_flows
 from .output import out, say
 
 
 def ui(
     targets: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="[FILE[:NAME]]...", help="Flows of runs started from Python, for the inbox to continue."
-        ),
+        typer.Argument(metavar="FILE[:NAME]", help="Flows of runs started from Python, for the inbox to continue."),
     ] = None,
     store: o.Store = o.DEFAULT_STORE,
     model: o.Model = None,
@@ -27,7 +24,7 @@ def ui(
     browser: Annotated[bool, typer.Option(help="Open the page, if this is a terminal.")] = True,
 ) -> None:
     """Look at runs in your browser, and answer their questions."""
-    flows = [flow for target in targets or () for flow in _flows_in(target)]
+    flows = [flow for target in targets or () for flow in load_flows(target)]
     viewer = observe.Viewer(store, flows, model=model, port=port)
     say(f"Showing the runs in {store}. Whoever has this link can answer their questions. Ctrl-C stops the viewer.")
     out(viewer.url)
@@ -35,12 +32,3 @@ def ui(
         typer.launch(viewer.launch_url)
     with suppress(KeyboardInterrupt):
         asyncio.run(viewer.serve())
-
-
-def _flows_in(target: str) -> list[AnyFlow]:
-    """The flow that a target names, or all those of a file."""
-    file, name = definitions.split_target(target)
-    if file is None or target.endswith(f":{name}"):
-        return [load_flow(target)]
-    team = definitions.load_team(file)
-    return [team[member] for member in team.members]

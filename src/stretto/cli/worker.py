@@ -12,6 +12,7 @@ from ..integrations.temporal import Temporal, Worker
 from . import options as o
 from .driving import Interruption
 from .errors import UsageError
+from .flows import load_flows
 from .inputs import pairs
 from .output import count, say
 
@@ -19,7 +20,7 @@ from .output import count, say
 def worker(
     targets: Annotated[
         list[str],
-        typer.Argument(metavar="FILE[:NAME]...", help="Serve every flow in a file, or the one that is named."),
+        typer.Argument(metavar="FILE[:NAME]", help="Serve every flow in a file, or the one that is named."),
     ],
     address: Annotated[
         str | None,
@@ -42,7 +43,7 @@ def worker(
         rates = {name: float(limit) for name, limit in pairs(rate or (), "--rate", "PROVIDER").items()}
     except ValueError:
         raise UsageError("a --rate is not a number", fix="Write --rate openai=50.") from None
-    flows = [flow for target in targets for flow in definitions.load_all(target)]
+    flows = [flow for target in targets for flow in load_flows(target)]
     serving = Worker(
         Temporal(address, task_queue=task_queue),
         flows,

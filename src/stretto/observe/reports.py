@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..core.errors import BudgetExceeded, RunError
+from ..core.errors import BudgetExceeded, RunError, suggest
 from ..core.store import RunInfo, Store
 from ..core.usage import Usage
 from ..core.values import Json, as_text
@@ -85,13 +85,16 @@ def report(*sources: Source, by: str | Sequence[str] = ("pattern", "label")) -> 
     """
     by = (by,) if isinstance(by, str) else by
     groups: defaultdict[tuple[str, ...], Totals] = defaultdict(Totals)
-    total = Totals()
+    total, known = Totals(), set[str]()
     for run, spans in _runs(sources):
         pattern = next((span.kind for span in spans if span.attempt), "")
         facts = {"label": run.flow, **run.metadata, "pattern": pattern, "flow": run.flow}
+        known.update(facts)
         totals = _totals(run, spans)
         groups[tuple(as_text(facts.get(name, "")) for name in by)].add(totals)
         total.add(totals)
+    if known and (unknown := [name for name in by if name not in known]):
+        raise RunError(f'no run has a "{unknown[0]}" to group by', fix=suggest(unknown[0], sorted(known)))
     return Report(by, dict(sorted(groups.items())), total)
 
 
