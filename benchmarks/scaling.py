@@ -1,11 +1,11 @@
 """Our own CPU time at a usual size and at ten times that, with models that answer at once.
 
-    python benchmarks/scaling.py [patterns | resume | commands | mcp | memory | CASE ...]
+    python benchmarks/scaling.py [patterns | resume | commands | mcp | worker | memory | CASE ...]
 
 A job is ten times larger at ten times the size, or more if its prompts grow faster than that. The exit status is 1 if
 a case grows much faster than its job, or if memory does not stay flat. Commands run in this process, so that starting
-Python hides nothing. `stretto init` has no size, `stretto review` is the Review pattern, and `stretto ui` is in
-viewer.py.
+Python hides nothing. The group "mcp" is what `stretto mcp` serves, and viewer.py has what `stretto ui` does. The group
+"worker" needs the `temporal` program, and starts a development server with it.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ import io
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -24,14 +25,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
+import typer
 from mcp import Client
 
 import stretto as s
 from stretto import cli
+from stretto.cli.review import review as review_change
 from stretto.integrations.mcp.catalogue import Catalogue
 from stretto.integrations.mcp.limits import Limits
 from stretto.integrations.mcp.server import Tools, server
-from stretto.testing import FunctionModel
+from stretto.testing import FunctionModel, ToolCall
 from stretto.workspace import TOOLS
 
 SAMPLES = 3
@@ -85,7 +88,7 @@ def tool_loop(n):
     async def double(number: int) -> int:
         return 2 * number
 
-    return agent("a", then(n, lambda i: s.ToolCall("double", {"number": i}), "Done."), tools=[double], max_steps=n + 1)
+    return agent("a", then(n, lambda i: ToolCall("double", {"number": i}), "Done."), tools=[double], max_steps=n + 1)
 
 
 def supervisor(n):
@@ -132,18 +135,23 @@ def lessons(n):
     return s.Each(flow), ["Go."] * n
 
 
-def review(n):
-    def read(request):
-        return {"findings": [], "reviewed": json.loads(re.search(r"<files>\n(.*)", request.prompt)[1])}
-
+def change_files(n):
     for word in ("old", "new"):
         commit({f"file{i}.py": "".join(f"{word}_{line} = {i}\n" for line in range(20)) for i in range(n)})
-    return s.Review(agent("standards", read), agent("spec", read)), "HEAD~1..HEAD"
+    return "HEAD~1..HEAD"
+
+
+def approve_files(request):
+    return {"findings": [], "reviewed": json.loads(re.search(r"<files>\n(.*)", request.prompt)[1])}
+
+
+def review(n):
+    return s.Review(agent("standards", approve_files), agent("spec", approve_files)), change_files(n)
 
 
 def worktree(n):
     def writer(i):
-        write = then(1, lambda _: s.ToolCall("write", {"path": f"{i}.txt", "content": "Text."}), "Done.")
+        write = then(1, lambda _: ToolCall("write", {"path": f"{i}.txt", "content": "Text."}), "Done.")
         return agent(f"a{i}", write, tools=[TOOLS["write"]])
 
     commit({"README": "Text."})
@@ -200,33 +208,49 @@ async def resume(n):
     assert result.status == "completed" and not measured.characters
 
 
-# The size is the number of steps in the flow, or of rows, stored runs or agent files where a command reads those.
+# The size is the number of steps in the flow, or of the rows, columns, files or stored runs that a command reads. For
+# long.txt, it is the number of paragraphs.
 COMMANDS = {
+    "init": "init new.yaml",
     "check": "check flow.yaml",
     "graph": "graph flow.yaml",
+    "graph --json": "graph flow.yaml --json",
     "trust": "trust flow.yaml --json",
     "agents": "agents",
     "run": "run flow.py:chain Go.",
+    "run --trace": "run flow.py:chain Go. --trace new.jsonl",
+    "run @FILE": "run flow.py:one @long.txt",
     "resume": "resume paused --approve QUESTION",
     "batch": "batch flow.py:one rows.jsonl --output out.jsonl",
+    "batch again": "batch flow.py:one rows.jsonl --output out.csv",
+    "batch of columns": "batch flow.py:one wide.csv",
+    "batch of files": "batch flow.py:one .stretto/agents",
     "compare": "compare flow.py:one flow.py:other --cases rows.jsonl",
-    "runs": "runs --limit 100000",
-    "prune": "runs prune --keep 1",
-    "delete": "runs delete first",
-    "show": "show first",
+    "compare --judge": "compare flow.py:one flow.py:other --cases rows.jsonl --judge flow.py:judge",
+    "runs": "runs --limit 0",
+    "runs prune": "runs prune --keep 1",
+    "runs delete": "runs delete first",
+    "show": "show first --all",
+    "show STEP": "show first a1",
+    "show --json": "show first --json",
+    "show --html": "show first --html",
     "diff": "diff first second",
+    "diff of texts": "diff long edited",
     "fork": "fork first a1 --output Other.",
     "export": "export first copy.json",
     "replay": "replay flow.py:chain first.json",
     "report": "report",
+    "report FILE": "report first.jsonl",
     "trace": "trace first",
 }
+STORED = {"first": "chain Go.", "second": "chain Stop.", "long": "one @long.txt", "edited": "one @edited.txt"}
 FLOW_PY = """
 from stretto import Agent, Approval, Sequential
 from stretto.testing import FunctionModel
 
 model = FunctionModel(lambda request: request.prompt.swapcase())
 one, other = Agent("one", model=model), Agent("other", model=model)
+judge = Agent("judge", model=FunctionModel(lambda request: {"passed": True}))
 chain = Sequential([Agent(f"a{i}", model=model) for i in range(SIZE)], name="chain")
 gated = Sequential([chain, Approval()], name="gated")
 """
@@ -247,28 +271,76 @@ def flow_data(n):
     return {"agents": agents, "flows": {"main": {"sequential": [*agents]}}}
 
 
-def command(name, n):
-    Path("flow.py").write_text(FLOW_PY.replace("SIZE", str(n)))
-    Path("flow.yaml").write_text(json.dumps(flow_data(n), indent=2))
-    Path("rows.jsonl").write_text("".join(f'{{"input": "row {i}", "expected": "ROW {i}"}}\n' for i in range(n)))
+def write_project(n):
+    paragraphs = [f"Paragraph {i} has a few words in it.\n\n" for i in range(n)]
+    files = {
+        "flow.py": FLOW_PY.replace("SIZE", str(n)),
+        "flow.yaml": json.dumps(flow_data(n), indent=2),
+        "rows.jsonl": "".join(f'{{"input": "row {i}", "expected": "ROW {i}"}}\n' for i in range(n)),
+        "wide.csv": "".join(",".join(f"{row}-{i}" for i in range(n)) + "\n" for row in range(10)),
+        "long.txt": "".join(paragraphs),
+        "edited.txt": "".join(text if i % 5 else text.replace("few", "lot of") for i, text in enumerate(paragraphs)),
+        **{f".stretto/agents/a{i}.md": f"---\ndescription: Does part {i}.\n---\nDo it.\n" for i in range(n)},
+    }
     Path(".stretto/agents").mkdir(parents=True)
+    for name, text in files.items():
+        Path(name).write_text(text)
+
+
+def command(name, n):
+    write_project(n)
     line = COMMANDS[name]
-    for run_id, input in ("first", "Go."), ("second", "Stop."):
-        if run_id in line:
-            stretto(f"run flow.py:chain {input} --run-id {run_id}")
+    for run_id, started_with in STORED.items():
+        if run_id in line.split() or f"{run_id}.json" in line:
+            stretto(f"run flow.py:{started_with} --run-id {run_id} --trace {run_id}.jsonl")
     match name:
-        case "agents":
-            for i in range(n):
-                Path(f".stretto/agents/a{i}.md").write_text(f"---\ndescription: Does part {i}.\n---\nDo it.\n")
         case "resume":
             [question] = json.loads(stretto("run flow.py:gated Go. --run-id paused --json", 3))["pending"]
             line = line.replace("QUESTION", question["id"])
+        case "batch again":
+            stretto(line)
         case "replay":
             stretto("export first first.json")
-        case "runs" | "prune" | "report":
+        case "runs" | "runs prune" | "report":
             asyncio.run(many_runs(agent(), n, store=".stretto/runs.db"))
     with measured():
         stretto(line)
+
+
+def review_command(n):
+    commits = change_files(n)
+    # The command's function takes a model object, which its command line cannot.
+    with redirect_stdout(io.StringIO()), measured():
+        try:
+            review_change(commits, model=agent(answer=approve_files).model, quiet=True)
+        except typer.Exit as ended:
+            assert not ended.exit_code
+
+
+def worker(n):
+    """The CPU time is the worker's, for one run of a chain."""
+    write_project(n)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    where = f"--temporal 127.0.0.1:{port}"
+    os.environ["TEMPORAL_VERSION_CHECK_DISABLED"] = "1"  # or the server would contact its makers
+    with process("temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)) as temporal:
+        temporal.stdout.readline()
+        with process(sys.executable, "-m", "stretto", "worker", "flow.py", *where.split()) as serving:
+            next(line for line in serving.stdout if line.startswith("Serving"))
+            stretto(f"run flow.py:one Go. {where}")
+            before = sum(serving.cpu_times()[:2])
+            stretto(f"run flow.py:chain Go. {where}")
+            measured.seconds, measured.characters = sum(serving.cpu_times()[:2]) - before, 0
+
+
+@contextmanager
+def process(*arguments):
+    with psutil.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as started:
+        try:
+            yield started
+        finally:
+            started.kill()
 
 
 async def many_runs(flow, n, **options):
@@ -289,16 +361,23 @@ async def mcp(tool, n):
 
     async with Client(server(tools)) as client:
         ran = await call("run_flow", input="Go.", definition=flow_data(n))
-        if tool == "inspect_run":
+        if tool == "list_flows":
+            await call(tool)
+        elif tool != "run_flow":
             await call(tool, run_id=ran["run_id"])
 
 
+MCP_TOOLS = "run_flow", "resume_run", "list_flows", "inspect_run"
 GROUPS = {
     "patterns": {name: (size, partial(pattern, build)) for name, (size, build) in PATTERNS.items()},
     "resume": {"resume": (1000, resume)},
-    "commands": {f"stretto {name}": (100, partial(command, name)) for name in COMMANDS},
-    "mcp": {f"mcp {tool}": (40, partial(mcp, tool)) for tool in ("run_flow", "inspect_run")},
+    "commands": {f"stretto {name}": (300, partial(command, name)) for name in COMMANDS}
+    | {"stretto review": (20, review_command)},
+    "mcp": {f"stretto mcp {tool}": (40, partial(mcp, tool)) for tool in MCP_TOOLS},
+    "worker": {"stretto worker": (20, worker)},
 }
+_timed = {name.split()[1] for cases in GROUPS.values() for name in cases if name.startswith("stretto ")}
+assert _timed | {"ui"} == set(cli.COMMANDS), "every command needs a case"
 
 
 @contextmanager
