@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic
 
 from typing_extensions import TypeForm, TypeVar
 
@@ -39,7 +39,8 @@ class AgentResult(Result[Made]):
     """How a typed output came about. Whichever it was, the output has been validated here."""
 
 
-class _Setup(NamedTuple):
+@dataclass(slots=True)
+class _Setup:
     """What follows from an agent's fields."""
 
     tools: dict[str, Tool]
@@ -144,7 +145,8 @@ class Agent(Flow[Any, Out, AgentResult[Out]], Generic[Made, Out]):
         system = (system + setup.orders).lstrip()
         screen = Screen(frame, self.handoff, setup.writes)
         messages = opening(input, screen)
-        result: AgentResult[Any] = AgentResult(messages=messages)
+        result: AgentResult[Any] = AgentResult()
+        result.messages = messages
         frame.draft, seat, repairs = result, self._take_seat(frame) if self._limiter else None, 0
         toolbox = None
         try:
@@ -183,7 +185,7 @@ class Agent(Flow[Any, Out, AgentResult[Out]], Generic[Made, Out]):
         return seat
 
     def _ask(self, messages: list[Message], seat: Seat | None) -> Awaitable[Reply]:
-        tools, schema = self._setup.specs, self._setup.output.schema if self._setup.output else None
+        tools, schema = self._setup.specs, output.schema if (output := self._setup.output) else None
         request = Request(messages, tools, schema, self.temperature, self.max_tokens, self.reasoning, self.options)
         return self._ask_seated(request, seat) if seat else complete(request, self.model, self.fallback)
 

@@ -16,6 +16,8 @@ _MESSAGE_FIELDS = {field.name for field in fields(Message)}
 
 def opening(input: Any, screen: Screen) -> list[Message]:
     """Text as it is, a list of messages as a chat, files as attachments, and anything else as JSON."""
+    if type(input) is str:
+        return [Message("user", screen.handoffs([input])[0])]
     if isinstance(input, Prompt):
         checked = iter(screen.handoffs([text for text, material in input.pieces if material]))
         text = "".join(next(checked) if material else text for text, material in input.pieces)
@@ -23,7 +25,7 @@ def opening(input: Any, screen: Screen) -> list[Message]:
     # The JSON form is read, because that is what a run's own input is after its trip through the journal.
     data = plain(input)
     if isinstance(data, str):
-        return [Message("user", screen.handoffs([data])[0])]
+        return opening(data, screen)
     parts = data if isinstance(data, list) else [data]
     if parts and _is_message(parts[0]) and all(_is_message(part) or isinstance(part, str) for part in parts):
         return _chat(parts, screen)

@@ -89,13 +89,13 @@ class Frame:
 
     def count(self, what: str) -> int:
         """How often `what` came up in this call before."""
-        if self._counts is None:  # most calls do one thing only, and need no table
+        counts = self._counts
+        if counts is None:  # most calls do one thing only, and need no table
             self._counts = what
             return 0
-        if isinstance(self._counts, str):
-            self._counts = {self._counts: 1}
-        seen = self._counts.get(what, 0)
-        self._counts[what] = seen + 1
+        if not isinstance(counts, dict):
+            counts = self._counts = {counts: 1}
+        counts[what] = (seen := counts.get(what, 0)) + 1
         return seen
 
     def key_for(self, name: str, content: str) -> str:

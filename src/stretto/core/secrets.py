@@ -54,7 +54,7 @@ def redact_data(value: Any, name: str = "") -> Any:
 def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
     """Copy an environment for a subprocess, leaving out whatever is named or shaped like a credential."""
     named = compiled(_CREDENTIAL_VARIABLE).search
-    kept = {name: value for name, value in env.items() if not named(name.upper()) and not _spans(value)}
+    kept = {name: value for name, value in env.items() if not named(name.upper()) and not secret_spans(value)}
     if any(name.startswith("GIT_CONFIG_VALUE_") for name in env.keys() - kept.keys()):
         kept.pop("GIT_CONFIG_COUNT", None)  # Git refuses to start if a counted setting is missing.
     return kept
@@ -86,7 +86,7 @@ def _hidden(text: str) -> tuple[str, dict[str, str]]:
     """The redacted text, and each marker's secret. A marker changes how its neighbours read, hence the passes."""
     secrets: dict[str, str] = {}
     for _ in range(_PASSES):
-        if not (spans := _spans(text)):
+        if not (spans := secret_spans(text)):
             break
         markers, parts, done = _markers(text, spans), list[str](), 0
         for start, end in spans:
@@ -115,7 +115,7 @@ def _markers(text: str, spans: Iterable[_Span]) -> dict[str, str]:
     return {secret: marker if uses[marker] == 1 else _marker(secret, 16) for secret, marker in markers.items()}
 
 
-def _spans(text: str) -> list[_Span]:
+def secret_spans(text: str) -> list[_Span]:
     """Where the secrets are, in order and without overlaps."""
     found: list[_Span] = []
     for cue, starts in _CUES.within(text.encode("ascii", "replace").lower()).items():  # a byte for each character

@@ -44,9 +44,7 @@ class JournalRuntime:
     """One attempt at a run. To do effects elsewhere, override `execute` and `now`."""
 
     root: Frame
-    replay: Replay | None = None
-    """Set when there were earlier attempts."""
-    paused = interleaved = isolated = False
+    isolated = False
     checks_definitions = True
     live = True
     """It may do effects, and does not only read a journal."""
@@ -58,6 +56,8 @@ class JournalRuntime:
         self.loop = asyncio.get_running_loop()  # kept, because asking for it takes a system call on Python 3.11
         self.turnstile = Turnstile(self.loop, self._idle)
         self.groups: dict[Group, None] = {}
+        self.replay: Replay | None = None  # set when there were earlier attempts
+        self.paused = self.interleaved = False
         self._working = 0
         self._place, self._breathed = len(log.records), self.now()
 
@@ -75,7 +75,6 @@ class JournalRuntime:
 
     def write(self, record: Record) -> None:
         if not self.paused:
-            self._place += 1
             self.log.append(record)
 
     # Calls
@@ -97,7 +96,8 @@ class JournalRuntime:
         result.duration = now - frame.started
         if self.replay and self.replay.ends_as_before(frame, result):
             return
-        end = Record("end", frame.key, now, value=shown(result), status=result.status)
+        end = Record("end", frame.key, now)
+        end.value, end.status = shown(result), result.status
         if result.error:
             end.data = {"error": result.error.to_json(), "causes": recorded_at(result.error)}
         elif result.verified is not None:
@@ -145,8 +145,8 @@ class JournalRuntime:
         task = self.admit(frame)
         context, cancelling = RunContext(frame, key), task.cancelling()
         # Until the request is under way, being cut off is as if it had never been made.
-        outcome = Record("outcome", key, 0.0, frame.key, "reservation", status="skipped")
-        reservation = None
+        outcome = Record("outcome", key, 0.0, frame.key, "reservation")
+        outcome.status, reservation = "skipped", None
         error: StrettoError | None = None
         token = performing.set(context)
         frame.working(+1)
@@ -172,7 +172,7 @@ class JournalRuntime:
             finally:
                 performing.reset(token)
                 error = self._settle(context, effect, outcome, reservation, error)
-            place = self._place
+            place = self._place = self._place + 1  # outcomes are handed on in the order that they were written
             if task.cancelling() > cancelling:  # the effect swallowed its cancellation
                 raise asyncio.CancelledError
             if synced := self.log.sync():
@@ -214,7 +214,8 @@ class JournalRuntime:
     def begin(self, frame: Frame, effect: Effect, digest: str, key: str) -> None:
         if effect.kind == "question" and self.replay and key in self.replay.history.unfinished:
             return  # still the same question, with the same expiry
-        record = Record("begin", key, self.now(), frame.key, effect.kind, effect.input, digest, usage=effect.estimate)
+        record = Record("begin", key, self.now(), frame.key, effect.kind, effect.input, digest)
+        record.usage = effect.estimate
         if effect.acts:
             record.status = "idempotent" if effect.idempotent else "once"
         self.write(record)

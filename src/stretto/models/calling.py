@@ -50,7 +50,7 @@ async def complete(request: Request, model: Model | str | None = None, fallback:
                     reply: Reply = await respond(request)
                     return reply
                 answer = await perform(ModelCall(request, effective, name_of(chosen), attempt, error))
-                return Reply(Message.from_json(answer["message"]), guarantee=answer["guarantee"])
+                return Reply(Message.from_json(answer["message"]), "stop", None, answer["guarantee"])
             except (Refused, Truncated):
                 raise
             except ModelError as failure:
@@ -62,7 +62,9 @@ async def complete(request: Request, model: Model | str | None = None, fallback:
 
 
 def name_of(model: Model | str | None) -> str:
-    return model or "" if model is None or isinstance(model, str) else getattr(model, "name", type(model).__name__)
+    if model is None or isinstance(model, str):
+        return model or ""
+    return getattr(model, "name", None) or type(model).__name__
 
 
 class ModelCall(Effect):
@@ -70,27 +72,30 @@ class ModelCall(Effect):
 
     kind = "model"
     estimate: Usage
-    _streamed = 0
 
     def __init__(
         self, request: Request, model: Model | str | None, named: str, attempt: int = 0, after: ModelError | None = None
     ) -> None:
         self.request, self.spec, self.attempt = request, model, attempt
-        self.retry_after = after.retry_after if after else None
+        self.retry_after, self._streamed = after.retry_after if after else None, 0
         # `named` is empty for the run's model, which a resumed run may replace. The output limit is left out too, so
         # that a budget's shrinking it changes no key.
-        parts, start, self._size = [named], 0, 0
-        for place, message in enumerate(request.messages):
+        parts, unseen, size, extra = [named], [], 0, 0
+        for message in request.messages:
             parts += message.role, stand_in(message.text)
-            self._size += len(message.text)
+            size += len(message.text)
+            extra += TOKENS_PER_MESSAGE
             if message.role == "assistant":
-                start = place + 1
+                unseen = []  # the journal has the earlier turns already
                 parts += (calls := [call.name + call.arguments for call in message.tool_calls])
-                self._size += sum(map(len, calls))
-            elif message.files:
-                parts += [file.data for file in message.files]
-        # The journal has the earlier turns already, so only what follows the model's last one is shown.
-        self.input = {"messages": [_shown(message) for message in request.messages[start:]]}
+                size += sum(map(len, calls))
+                continue
+            unseen.append(_instructions(message.text) if message.role == "system" else message.to_json())
+            for file in message.files:  # a page of a PDF costs about as much as an image, and is seldom under 12 KB
+                parts.append(file.data)
+                extra += TOKENS_PER_FILE * (1 if file.media_type.startswith("image/") else 1 + len(file.data) // 16_000)
+        self._text_size, self._other_tokens = size, extra
+        self.input = {"messages": unseen}
         if request.tools or request.schema or request.temperature is not None or request.reasoning or request.options:
             given = {name: getattr(request, name) for name in ("schema", "temperature", "reasoning")}
             settings = {name: value for name, value in given.items() if value is not None}
@@ -106,29 +111,20 @@ class ModelCall(Effect):
         # The model is looked up only when a request is really made, so that replay needs none.
         self.model = _resolve(self.spec) if self.spec is None or isinstance(self.spec, str) else self.spec
         self.price = getattr(self.model, "price", None)
-        self.estimate = Usage(self._tokens(self._size, 4), calls=1, estimated=True).priced(self.price)
-
-    def _tokens(self, characters: int, per_token: int) -> int:
-        request = self.request
-        if request.tools:
-            characters += len(as_text(request.tools))
-        files = 0
-        for message in request.messages:
-            for file in message.files:  # a page of a PDF costs about as much as an image, and is seldom under 12 KB
-                files += 1 if file.media_type.startswith("image/") else 1 + len(file.data) // 16_000
-        return characters // per_token + TOKENS_PER_MESSAGE * len(request.messages) + TOKENS_PER_FILE * files
+        self._characters = self._text_size + len(as_text(tools)) if (tools := self.request.tools) else self._text_size
+        self.estimate = self._estimated(0)
 
     def quote(self) -> Quote:
         # Ordinary text has about four bytes to a token; digits, code and other scripts come down to about two.
-        size = self._size + sum(
-            len(m.text.encode("utf-8", "surrogatepass")) - len(m.text) for m in self.request.messages
-        )
-        return Quote(name_of(self.model), self._tokens(size, 2), self.request.max_tokens, self.price)
+        wide = sum(len(m.text.encode("utf-8", "surrogatepass")) - len(m.text) for m in self.request.messages)
+        tokens = (self._characters + wide) // 2 + self._other_tokens
+        return Quote(name_of(self.model), tokens, self.request.max_tokens, self.price)
 
-    def _estimated(self, output_characters: int, limit: int | None) -> Usage:
+    def _estimated(self, output_characters: int, limit: int | None = None) -> Usage:
         output = -(-output_characters // 4)
-        output = limit if limit and limit < output else output
-        return Usage(self.estimate.input_tokens, output, calls=1, estimated=True).priced(self.price)
+        usage = Usage(self._characters // 4 + self._other_tokens, limit if limit and limit < output else output)
+        usage.calls, usage.estimated = 1, True
+        return usage.priced(self.price) if self.price else usage
 
     def _reported(self, usage: Usage) -> Usage:
         return usage.one_call().priced(self.price)
@@ -187,11 +183,7 @@ class ModelCall(Effect):
         context.frame.send(Delta(text, kind))
 
 
-def _shown(message: Message) -> Json:
-    return _instructions(message.text) if message.role == "system" and len(message.text) < 20_000 else message.to_json()
-
-
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=64)
 def _instructions(text: str) -> Json:
     """One copy for all the records that show them."""
     return Message("system", text).to_json()
