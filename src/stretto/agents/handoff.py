@@ -59,6 +59,8 @@ def check_policy(policy: str) -> None:
 class Screen:
     """Checks what enters one call of one agent. Whatever it changes, it reports in the warnings."""
 
+    __slots__ = ("_earlier", "_frame", "_handoff", "_writes")
+
     def __init__(self, frame: Frame, handoff: Handoff, writes: bool) -> None:
         self._frame, self._handoff, self._writes = frame, handoff, writes
         self._earlier: list[str] = []

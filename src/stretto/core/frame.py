@@ -98,13 +98,10 @@ class Frame:
         counts[what] = (seen := counts.get(what, 0)) + 1
         return seen
 
-    def key_for(self, name: str, content: str) -> str:
-        """The key of a call or effect made here. Making one builds on every failure so far."""
-        if self.loose and not self.task.cancelling():  # cleaning up after a cancellation builds on nothing
+    def key_for(self, name: str, content: str, builds: bool = True) -> str:
+        """The key of a call or effect made here, which `builds` on every failure so far, or else of an event."""
+        if self.loose and builds and not self.task.cancelling():  # cleaning up after a cancellation builds on nothing
             self.loose = None
-        return self._key(name, content)
-
-    def _key(self, name: str, content: str) -> str:
         key = hashed(self.key, name, content)
         return hashed(key, str(repeat)) if (repeat := self.count(key)) else key
 
@@ -161,7 +158,7 @@ class Frame:
 
     def note(self, name: str, data: Json) -> bool:
         """Record an event, and say whether it is new rather than replayed."""
-        return self.runtime.note(self, self._key(f"/{name}", canonical(data)), name, data)
+        return self.runtime.note(self, self.key_for(f"/{name}", canonical(data), builds=False), name, data)
 
     def warn(self, text: str) -> None:
         located = f"{self.path}: {text}"

@@ -145,8 +145,7 @@ class JournalRuntime:
         task = self.admit(frame)
         context, cancelling = RunContext(frame, key), task.cancelling()
         # Until the request is under way, being cut off is as if it had never been made.
-        outcome = Record("outcome", key, 0.0, frame.key, "reservation")
-        outcome.status, reservation = "skipped", None
+        kind, status, value, reservation = "reservation", "skipped", None, None
         error: StrettoError | None = None
         token = performing.set(context)
         frame.working(+1)
@@ -157,12 +156,12 @@ class JournalRuntime:
                     reservation = await reserve(frame.ledgers, quote)
                     context.max_tokens = reservation.max_tokens
                 self.begin(frame, effect, digest, key)
-                outcome.kind = effect.kind
+                kind = effect.kind
                 if (reservation or not effect.idempotent) and (synced := self.log.sync()):
                     await synced
-                outcome.status = "cancelled"
-                outcome.value = await self.execute(effect, context)
-                outcome.status = "completed"
+                status = "cancelled"
+                value = await self.execute(effect, context)
+                status = "completed"
             except (Exception, SystemExit) as raised:
                 error = _as_error(raised, effect)
             except asyncio.CancelledError as raised:
@@ -171,6 +170,8 @@ class JournalRuntime:
                 error = _as_error(raised, effect)  # it awaited something of its own that was cancelled
             finally:
                 performing.reset(token)
+                outcome = Record("outcome", key, self.now(), frame.key, kind, value)
+                outcome.status = status
                 error = self._settle(context, effect, outcome, reservation, error)
             place = self._place = self._place + 1  # outcomes are handed on in the order that they were written
             if task.cancelling() > cancelling:  # the effect swallowed its cancellation
@@ -186,7 +187,7 @@ class JournalRuntime:
             frame.working(-1)
         if error:
             raise error
-        return outcome.value
+        return value
 
     def _settle(
         self, context: RunContext, effect: Effect, outcome: Record, held: Reservation | None, error: StrettoError | None
@@ -207,7 +208,7 @@ class JournalRuntime:
                 outcome.status, outcome.value = "failed", error.to_json()
         if outcome.status != "completed":
             frame.loosen([context.key])
-        outcome.time, outcome.usage = self.now(), usage
+        outcome.usage = usage
         self.write(outcome)
         return error
 

@@ -70,6 +70,10 @@ def name_of(model: Model | str | None) -> str:
 class ModelCall(Effect):
     """One attempt at one request."""
 
+    __slots__ = (
+        "_characters", "_digest", "_other_tokens", "_streamed", "_text_size", "attempt", "estimate", "input", "model",
+        "price", "request", "retry_after", "spec",
+    )  # fmt: skip
     kind = "model"
     estimate: Usage
 
