@@ -84,7 +84,8 @@ class ModelCall(Effect):
         self.retry_after, self._streamed = after.retry_after if after else None, 0
         # `named` is empty for the run's model, which a resumed run may replace. The output limit is left out too, so
         # that a budget's shrinking it changes no key.
-        parts, unseen, size, extra = [named], [], 0, 0
+        parts, size, extra = [named], 0, 0
+        unseen: list[Json] = []
         for message in request.messages:
             parts += message.role, stand_in(message.text)
             size += len(message.text)
