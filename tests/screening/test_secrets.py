@@ -38,6 +38,10 @@ def restore(text, secrets):
         ('"{{\\"password\\": \\"{}\\"}}"', "hunter2"),
         ("token = login(password='{}')", "correct horse battery"),
         ("/cb?access_token={}&state=1", RANDOM),
+        ("define('DB_PASSWORD', '{}');", "hunter2"),
+        ('os.getenv("API_KEY", "{}")', RANDOM),
+        ("FROM node\nENV NPM_TOKEN {}\n", RANDOM),
+        ("bot 123456789:{} started", "AA" + (RANDOM * 2)[:33]),
     ],
 )
 def test_only_the_secret_is_replaced(template, secret):
@@ -51,6 +55,7 @@ def test_only_the_secret_is_replaced(template, secret):
     "text",
     [
         "token = get_token()",
+        'os.getenv("API_KEY_FILE", "keys.json") or os.environ.get("MODEL", "gpt-5-mini")',
         "password: str",
         "api_key: SecretStr | None = None",
         "max_tokens: 100",

@@ -136,7 +136,7 @@ def secret_spans(text: str) -> list[_Span]:
 _PREFIXES = (
     "ghp_|gho_|ghu_|ghs_|ghr_|github_pat_|hf_|gsk_|npm_|r8_|whsec_|shpat_|shpss_|dop_v1_|lin_api_|ntn_|sbp_|lsv2_|pcsk_"
     "|sk_|rk_live_|rk_test_|sk-|xai-|pplx-|csk-|nvapi-|tvly-|pypi-|glpat-|glrt-|gldt-|xoxb-|xoxp-|xoxa-|xoxs-|xapp-"
-    "|GOCSPX-|SECRET-KEY-|AKIA|ASIA|AIza"
+    "|GOCSPX-|SECRET-KEY-|AKIA|ASIA|AIza|dapi"
 )
 # Each prefix, and what follows it. Where that has a group, only the group is secret.
 _TOKENS = {
@@ -178,9 +178,16 @@ def _private_keys(text: str, starts: list[int]) -> Iterator[_Span]:
             position = line.end()
 
 
-# Secrets known by what stands before them: a cue, and a pattern that starts with it and whose group is the secret.
+# Secrets known by what stands before them: a cue, and a pattern that starts with it and whose last group is the secret.
+# If it has a group called "name", that name must promise one.
 _ARGUMENT = r"""["']?([^\s"'\\<\[-][^\s"'\\]{0,200}+)"""
+_NAME_THEN_VALUE = r""" ?["'](?P<name>\w{1,80}+)["'], ?["']([^"'\\\r\n]{1,200}+)["']"""
 _CONTEXTS = {
+    **{
+        call: f"(?i:{re.escape(call)}){_NAME_THEN_VALUE}" for call in ("define(", "env(", "environ.get(", "setdefault(")
+    },
+    "env ": rf"(?<![^\n])ENV (?P<name>\w{{1,80}}+) {_ARGUMENT}",
+    ":aa": r"(?<=\d{8}):(AA[\w-]{32,34}+)(?![\w-])",  # a Telegram bot's token
     "://": r"""://(?:([0-9a-f]{32,64}+)|[^\s/:"\\\[]*+:(?!\d+[?#,])([^\s/"\\]+))@""",
     "curl ": rf"curl [^\n]{{0,200}}?(?<= )(?:-u|--user) [\"']?[\w.@-]{{1,80}}+:{_ARGUMENT}",
     " login ": rf" login [^\n]{{0,200}}?(?<= )(?:-p|--password) {_ARGUMENT}",
@@ -193,7 +200,8 @@ _CONTEXTS = {
 
 def _in_context(pattern: str, text: str, starts: list[int]) -> Iterator[_Span]:
     for match in matches(pattern, text, starts):
-        if _is_secret("password", match[group := match.lastindex or 0]):
+        kind = _kind(name) if (name := match.groupdict().get("name")) else "password"
+        if _is_secret(kind, match[group := match.lastindex or 0]):
             yield match.span(group)
 
 
