@@ -3,6 +3,7 @@ import os
 import sqlite3
 import subprocess
 import sys
+import weakref
 from contextlib import closing
 from pathlib import Path
 
@@ -10,8 +11,9 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from kit import agent
 
-from stretto import Agent, Node, Parallel, RunBusy, Runs, Sequential, emit, step
+from stretto import Agent, Approval, Node, Parallel, RunBusy, Runs, Sequential, emit, step
 from stretto.errors import Blocked, RunNotFound, StoreError
+from stretto.journal.bulk import in_bulk
 from stretto.journal.database import Database
 from stretto.journal.packing import Packer
 from stretto.models import ToolCall
@@ -200,3 +202,11 @@ async def test_leaving_a_stream_at_its_last_event_keeps_the_result(db):
             if event.type == "finished":
                 break
     assert (await events.result()).output == "<x>"
+
+
+async def test_a_paused_run_is_freed_without_the_cycle_collector(db):
+    chain = Sequential([agent(), Approval("Go on?")])
+    with in_bulk():
+        kept = [weakref.ref((await chain.run("x", store=db, run_id="r")).steps[0]) for _ in ("run", "resumed")]
+        await asyncio.sleep(0.05)  # the loop lets go of its cancelled timers
+        assert [step() for step in kept] == [None, None]

@@ -191,12 +191,14 @@ def _strings(data: Json, name: str = "") -> Iterator[tuple[str, str]]:
 def screened(data: Json, screen: Screen) -> Json:
     """JSON with every string in it checked."""
     found = list(_strings(data))
-    checked = iter(screen.handoffs([text for text, _ in found], [name for _, name in found]))
+    return _rebuilt(data, iter(screen.handoffs([text for text, _ in found], [name for _, name in found])))
 
-    def rebuild(item: Json) -> Json:
-        if isinstance(item, dict):
-            keys: Sequence[str] = [next(checked) for _ in item]
-            return dict(zip(keys, map(rebuild, item.values()), strict=True))
-        return [*map(rebuild, item)] if isinstance(item, list) else next(checked) if isinstance(item, str) else item
 
-    return rebuild(data)
+def _rebuilt(data: Json, texts: Iterator[str]) -> Json:
+    """`data` with other texts in place of its own, in the order that `_strings` gives them."""
+    if isinstance(data, dict):
+        keys = [next(texts) for _ in data]
+        return {key: _rebuilt(item, texts) for key, item in zip(keys, data.values(), strict=True)}
+    if isinstance(data, list):
+        return [_rebuilt(item, texts) for item in data]
+    return next(texts) if isinstance(data, str) else data

@@ -166,8 +166,6 @@ def finish(
         frame.on_end(frame)
     if parent:
         parent.children[frame.place] = result
-    else:
-        frame.input = frame.shown = None  # the root is freed only by the cycle collector
     frame.on_end = None
     return result
 

@@ -101,6 +101,7 @@ async def run(
             result = await run_call(root)
         finally:
             _conclude(runtime, root)
+            runtime.retire()
     finally:
         try:
             await log.close()

@@ -77,6 +77,11 @@ class JournalRuntime:
         if not self.paused:
             self.log.append(record)
 
+    def retire(self) -> None:
+        """Break the cycles, so that an ended run is freed at once and not in some later pause of the collector."""
+        self.replay = self.turnstile.on_idle = None
+        del self.root
+
     # Calls
 
     def enter(self, frame: Frame) -> None:

@@ -218,6 +218,7 @@ class _SQLiteLog:
     async def close(self) -> None:
         if self._timer:
             self._timer.cancel()
+            self._timer = None  # its context holds the run
         closed = self._database.submit(self._flush, self._release)
         try:
             await asyncio.shield(closed)

@@ -19,7 +19,8 @@ class Turnstile:
         self.patience = 3  # the longest chain of wake-ups inside a Group
         self.quiet = 0
         self.line: list[tuple[float, int, asyncio.Future[None]]] = []
-        self._loop, self._on_idle = loop, on_idle
+        self.on_idle: Callable[[], None] | None = on_idle
+        self._loop = loop
         self._arrivals = itertools.count()
         self._turning = False
 
@@ -41,7 +42,7 @@ class Turnstile:
         while self.quiet > self.patience:
             if not self.line:
                 self._turning = False
-                return self._on_idle()
+                return self.on_idle() if self.on_idle else None
             if not (turn := heapq.heappop(self.line)[2]).done():
                 turn.set_result(None)
                 self.quiet = 0

@@ -112,15 +112,15 @@ class TemporalRuntime(JournalRuntime):
             raise LimitExceeded(message, fix="Split the work into several runs.", fatal=True)
         history = workflow.info()
         if history.get_current_history_length() > MAX_EVENTS or history.get_current_history_size() > MAX_BYTES:
-            self._winding_down = self._winding_down or asyncio.create_task(self._wind_down())
+            self._winding_down = self._winding_down or asyncio.create_task(self._wind_down(self.root))
             with queued():
                 await self.loop.create_future()
 
-    async def _wind_down(self) -> None:
+    async def _wind_down(self, root: Frame) -> None:
         await until(lambda: not self._in_flight)
-        if not self.root.closed and not self.root.task.cancelling():
+        if not root.closed and not root.task.cancelling():
             self.outgrown = self.paused = True
-            self.root.interrupt()
+            root.interrupt()
 
     async def execute(self, effect: Effect, context: RunContext) -> Json:
         if effect.kind in IN_WORKFLOW:
