@@ -162,7 +162,8 @@ async def test_an_agent_that_waits_for_a_person_gives_up_its_seat():
 
 
 def test_a_command_and_its_children_end_when_the_process_that_ran_it_is_killed(tmp_path):
-    argv = ["sh", "-c", f"sleep 60 & sleep 0.1; echo $! > {tmp_path}/fifo; wait"]
+    # Its stdin is closed only once it is being watched over.
+    argv = ["sh", "-c", f"cat; sleep 60 & echo $! > {tmp_path}/fifo; wait"]
     script = f"from stretto import Command; Command({argv}).run_sync('')"
     os.mkfifo(tmp_path / "fifo")
     with subprocess.Popen([sys.executable, "-c", script]) as owner:

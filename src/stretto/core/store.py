@@ -120,5 +120,6 @@ class Store(Protocol):
 
     def records(self, run_id: str) -> list[Record]: ...
 
-    def delete(self, run_id: str) -> None:
-        """Raises `RunBusy` if the run has an owner."""
+    def delete(self, run_ids: Sequence[str]) -> list[str]:
+        """Delete those of the runs that have no owner, and give their ids."""
+        ...

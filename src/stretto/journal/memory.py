@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..core.store import Record, RunInfo, RunStatus
@@ -56,12 +56,13 @@ class MemoryStore:
     def records(self, run_id: str) -> list[Record]:
         return list(self._records.get(run_id, ()))
 
-    def delete(self, run_id: str) -> None:
+    def delete(self, run_ids: Sequence[str]) -> list[str]:
         with self._lock:
-            if run_id in self._owned:
-                raise busy(run_id)
-            for table in (self._infos, self._records, self._ended):
-                table.pop(run_id, None)
+            free = [run_id for run_id in run_ids if run_id not in self._owned]
+            for run_id in free:
+                for table in (self._infos, self._records, self._ended):
+                    table.pop(run_id, None)
+        return free
 
 
 class _MemoryLog:

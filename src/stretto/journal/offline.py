@@ -55,8 +55,9 @@ def read_export(file: _Path) -> tuple[RunInfo, list[Record]]:
     except OSError as error:
         raise RunError(f"cannot read {file} ({error.strerror})", fix="Check the path.") from None
     except (ValueError, KeyError, TypeError) as error:
-        fix = "Export the run again, and keep the file as UTF-8."
-        raise RunError(f"{file} is not an exported run ({error})", fix=fix) from None
+        problem = f"it has no field {error}" if isinstance(error, KeyError) else error
+        fix = "Give a file that `stretto export` wrote, saved as UTF-8."
+        raise RunError(f"{file} is not an exported run ({problem})", fix=fix) from None
 
 
 async def replay(flow: AnyFlow, file: _Path, *, deps: Any = None) -> Result[Any]:

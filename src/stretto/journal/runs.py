@@ -6,11 +6,10 @@ import os
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..core.errors import RunBusy, RunError
+from ..core.errors import RunError
 from ..core.store import Record, RunInfo, RunStatus
 from ..core.usage import Usage
 from ..core.values import Json
@@ -18,10 +17,11 @@ from .forking import forked
 from .offline import write_export
 from .running import blocking, checked_run_id
 from .steps import StepInfo, read_steps
-from .stores import StoreLike, not_found, open_store
+from .stores import StoreLike, busy, not_found, open_store
 
 Point = str | tuple[str, str]
 """A run as it stands, or `(run_id, path)` for the moment when that step ended."""
+_PRUNED_AT_ONCE = 200  # few enough that other writers are not kept waiting
 _List = list
 
 
@@ -128,17 +128,15 @@ class Runs:
         write_export(self.info(run_id), self.records(run_id), file)
 
     def delete(self, run_id: str) -> None:
-        self.store.delete(self.info(run_id).id)
+        """Raises `RunBusy` if the run has an owner."""
+        if not self.store.delete([self.info(run_id).id]):
+            raise busy(run_id)
 
     def prune(self, *, older_than: float = 0, keep: int = 0, status: RunStatus = "completed") -> _List[str]:
         """Delete runs of one status, except the `keep` newest and those touched in the last `older_than` seconds."""
-        deleted = []
-        for info in self.list(status=status)[keep:]:
-            if info.updated <= time.time() - older_than:
-                with suppress(RunBusy):
-                    self.store.delete(info.id)
-                    deleted.append(info.id)
-        return deleted
+        old = [info.id for info in self.list(status=status)[keep:] if info.updated <= time.time() - older_than]
+        batches = (old[start : start + _PRUNED_AT_ONCE] for start in range(0, len(old), _PRUNED_AT_ONCE))
+        return [run_id for batch in batches for run_id in self.store.delete(batch)]
 
 
 def _tree(run_id: str, records: Sequence[Record]) -> StepInfo:

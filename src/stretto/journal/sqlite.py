@@ -93,16 +93,17 @@ class SQLiteStore:
         with self._database.connected() as db:
             return _parse_rows(self._database, run_id, db.execute(_ROWS, [run_id]), Packer(), shown=True)
 
-    def delete(self, run_id: str) -> None:
+    def delete(self, run_ids: Sequence[str]) -> list[str]:
         with self._database.connected() as db:
-            if not self._database.locks.take(run_id):
-                raise busy(run_id)
+            taken = list(filter(self._database.locks.take, run_ids))
             try:
-                db.execute("DELETE FROM journal WHERE run = ?", [run_id])
-                db.execute("DELETE FROM runs WHERE id = ?", [run_id])
+                db.executemany("DELETE FROM journal WHERE run = ?", zip(taken))
+                db.executemany("DELETE FROM runs WHERE id = ?", zip(taken))
                 db.commit()
             finally:
-                self._database.locks.release(run_id)
+                for run_id in taken:
+                    self._database.locks.release(run_id)
+        return taken
 
 
 def _parse_info(database: Database, run_id: str, text: str) -> RunInfo:
