@@ -116,7 +116,7 @@ def test_a_typed_output_gets_a_column_for_each_field(stretto):
 
 
 def test_an_extracted_output_has_no_columns_of_the_type_before(stretto):
-    tagger = "agent('a', lambda _: {'kind': 'bug'}, output=Tag, extract=lambda result: result.output.kind)"
+    tagger = "agent('a', lambda _: {'kind': 'bug'}, output=Tag, extract=lambda tag: tag.kind)"
     stretto.flow(f"class Tag(BaseModel):\n    kind: str\nmain = {tagger}")
     [row] = table(stretto("batch", "f.py", stretto.write("r.csv", "text\nx\n")).out)
     assert row["output"] == "bug" and "output.kind" not in row
