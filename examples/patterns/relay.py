@@ -3,11 +3,11 @@
 stretto run examples/patterns/relay.py "My app crashes when I upload a file over 10 MB"
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from stretto import Agent, Node, Relay
+from stretto import Agent, Node, Relay, Result
 
 
 class Triage(BaseModel):
@@ -23,7 +23,7 @@ triage = Agent("triage", instructions="Classify the request.", output=Triage)
 technical = Agent("technical", instructions="Diagnose the fault.", output=Diagnosis)
 
 
-def router(last):
+def router(last: Result[Any] | None) -> str:
     if last is None:
         return "triage"
     return "technical" if last.name == "triage" and last.output.category == "technical" else "done"

@@ -18,6 +18,7 @@ from stretto import (
     Goal,
     GoalNode,
     Guarded,
+    Lessons,
     Loop,
     Monitor,
     Node,
@@ -34,6 +35,7 @@ from stretto import (
     Sequential,
     Supervisor,
     Vote,
+    Workspace,
     collect_outputs,
     concat_results,
     flow,
@@ -89,6 +91,10 @@ async def outputs_come_from_the_slots() -> None:
     assert_type(await Reflect(writer, talker)("x"), Article)
     assert_type(await Loop(writer)("x"), Article)
     assert_type(await Guarded(writer)("x"), Article)
+    assert_type(await Workspace(writer)("x"), Article)
+    assert_type(await Lessons(writer)("x"), Article)
+    Agent("a", parse=int) >> words  # type: ignore[operator]
+    assert_type(await Agent("a", output=int, parse=int)("x"), int)
     assert_type(await Ask("Age?", output=int)(), int)
     assert_type(await Dossier({"a": "text", "b": talker}, talker)("x"), str)
     assert_type(await Goal({"a": GoalNode(writer, produces=["a"])}, "a")("x"), dict[str, Any])
@@ -107,6 +113,8 @@ async def they_nest_and_chain() -> None:
     assert_type(await (Agent("lister", output=list[str]) >> Each(words) >> Approval() >> total)("x"), int)
     assert_type(await (talker >> Parallel([words, words]) >> total)("x"), int)
     assert_type(await (talker >> Vote(writer) >> title)("x"), str)
+    assert_type(await (talker >> Reflect(writer, talker))("x"), Article)
+    assert_type(await (fetch >> Race([writer]))("x"), Article)
     Each(writer) >> total  # type: ignore[operator]
 
 
@@ -126,8 +134,9 @@ async def merge_changes_the_output() -> None:
     assert_type(await Parallel([talker], merge=writer)("x"), Article)
     assert_type(await Each(words, merge=total)(["x"]), int)
     assert_type(await Each(words, merge=lambda results: len(results))(["x"]), int)
+    assert_type(await Parallel([writer], merge=lambda rs: pick_best_result(rs, lambda r: 1))("x"), Article)
     assert_type(await Dag([talker], merge=concat_results)("x"), str)
-    Each(words, merge=longest)  # type: ignore[misc]
+    Each(words, merge=longest)  # type: ignore[arg-type]
 
 
 async def extract_changes_the_output() -> None:
@@ -154,6 +163,7 @@ async def extract_changes_the_output() -> None:
 
 async def what_depends_on_the_run_is_any() -> None:
     assert_type(await Parallel({"a": writer})("x"), Any)
+    assert_type(await Agent("a", output={"type": "object"})("x"), Any)
     assert_type(await Sequential([talker, writer])("x"), Any)
     assert_type(await Dag([writer])("x"), Any)
     assert_type(await Relay([writer], router=talker)("x"), Any)
@@ -174,3 +184,7 @@ async def handed_up(text: str) -> Result[Article]:
 assert_type(handed_up.run_sync("x").output, Article)
 rater: Agent[Literal["low", "high"]] = Agent("rater", output=Literal["low", "high"])
 annotated: Flow[str, list[int]] = Parallel([words, words])
+
+# mypy asks for an annotation here if a type variable's default has been left unsolved.
+merging = Parallel([Node(talker)], merge=lambda results: results[0].output), Parallel({"a": words}, merge=len)
+extracting = Each(talker, extract=len), Search(talker, talker, extract=len), Vote(talker, extract=len)

@@ -11,9 +11,9 @@ from typing_extensions import TypeForm, TypeVar
 from ..core.effects import blame, configure
 from ..core.errors import InvalidOutput, LimitExceeded
 from ..core.fingerprint import tuning
-from ..core.flow import Flow
+from ..core.flow import Flow, Inline
 from ..core.frame import Frame, here
-from ..core.functions import FlowLike, Step
+from ..core.functions import FlowLike, Keyed, Step
 from ..core.limiter import Limiter, Seat
 from ..core.model import Guarantee, Message, Model, Reply, Request, ToolSpec
 from ..core.result import Result
@@ -66,9 +66,9 @@ class Agent(Flow[Any, Out, AgentResult[Out]], Generic[Made, Out]):
     instructions: str | FlowLike = ""
     """Text, or a function that gives it. The function may take the input and a `RunContext`, and is recorded."""
     tools: Sequence[FlowLike] = ()
-    output: TypeForm[Made] | type[Made] | Mapping[str, Any] = str  # type: ignore[assignment]
+    output: TypeForm[Made] | type[Made] | Keyed[Made, Any] = str  # type: ignore[assignment]
     """Any type that pydantic can describe, or a JSON Schema."""
-    parse: Callable[[str], Any] | None = None
+    parse: Inline[Made] | None = None
     """Reads the reply in place of the JSON reader. A `ValueError` goes back to the model."""
     validators: Sequence[Callable[[Any], Any]] = ()
     """Each gets the output and may return a new one. A `ValueError` goes back to the model."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cache, cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeAlias, TypedDict, Unpack, overload
 
 from typing_extensions import TypeVar
 
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ..journal.handle import Handle
     from ..patterns.approval import Approval
     from ..patterns.sequential import Sequential
+    from .functions import Returning
     from .model import Model
     from .questions import Handler
     from .references import Reference
@@ -38,6 +39,15 @@ In = TypeVar("In", default=Any, contravariant=True)
 Out = TypeVar("Out", default=Any, covariant=True)
 Returns = TypeVar("Returns", bound=Result[Any], default=Result[Out], covariant=True)
 Next = TypeVar("Next")
+
+if TYPE_CHECKING:
+
+    class Inline(Protocol[Out]):
+        """`Callable[..., Out]`, which mypy would solve too late for the type variables whose defaults depend on it."""
+
+        def __call__(self, *args: Any, **kwargs: Any) -> Out: ...
+else:
+    Inline = Callable[..., Out]
 
 
 class Options(TypedDict, total=False):
@@ -79,7 +89,7 @@ class Flow(Generic[In, Out, Returns]):
     """What it is for, as told to a model that chooses among flows."""
     timeout: float | None = tuning(None)
     budget: Budget | None = tuning(None)
-    extract: Callable[..., Out] | None = None
+    extract: Inline[Out] | None = None
     """Reshapes the output. It gets the output and, if it takes a second argument, the result."""
 
     async def execute(self, input: In) -> Out | Result[Out]:
@@ -243,15 +253,13 @@ class Flow(Generic[In, Out, Returns]):
     @overload
     def __rshift__(self, other: Flow[Out, Next, Any]) -> Sequential[In, Next]: ...
     @overload
-    def __rshift__(self, other: Callable[[Out], Awaitable[Next]]) -> Sequential[In, Next]: ...
-    @overload
-    def __rshift__(self, other: Callable[[Out], Next]) -> Sequential[In, Next]: ...
+    def __rshift__(self, other: Callable[[Out], Returning[Next]]) -> Sequential[In, Next]: ...
     def __rshift__(self, other: Any) -> Sequential[In, Any]:
         from ..patterns.sequential import chain
 
         return chain(self, other)
 
-    def __rrshift__(self, other: Callable[[Next], Awaitable[In]] | Callable[[Next], In]) -> Sequential[Next, Out]:
+    def __rrshift__(self, other: Callable[[Next], Returning[In]]) -> Sequential[Next, Out]:
         from ..patterns.sequential import chain
 
         return chain(other, self)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, overload
+
+from typing_extensions import TypeVar
 
 from .budget import Budget
 from .callbacks import call_anywhere, is_async
@@ -41,15 +43,23 @@ if TYPE_CHECKING:
 
         def __call__(self, *args: Any, **kwargs: Any) -> Returning[Out]: ...
 
-    class Partial(Protocol[Out]):
+    class _Partial(Protocol[Out]):
         @property
         def func(self) -> Callable[..., Returning[Out]]: ...
         def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
-    Giving: TypeAlias = Flow[In, Out, Any] | _Def[Out] | Partial[Out]
+    Giving: TypeAlias = Flow[In, Out, Any] | _Def[Out] | _Partial[Out]
     """`FlowLike`, for a slot whose input and output a type checker is to follow."""
+
+    Item = TypeVar("Item", default=Any, covariant=True)
+
+    class Keyed(Protocol[Out, Item]):
+        """A `Mapping[str, Item]` in place of what decides `Out`. Matching it makes that `Any`, not its default."""
+
+        def items(self) -> Iterable[tuple[str, Item]]: ...
+        def __getattribute__(self, name: str, /) -> Out: ...
 else:
-    Giving = Flow[In, Out, Any] | Callable[..., Any]
+    Giving, Keyed = Flow[In, Out, Any] | Callable[..., Any], Mapping
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -166,21 +176,11 @@ class FunctionCall(Effect):
 
 class _Decorator(Protocol):
     @overload
-    def __call__(self, function: Callable[[A], Awaitable[Result[B]]], /) -> Flow[A, B]: ...  # type: ignore[overload-overlap]
+    def __call__(self, function: Callable[[A], Returning[B]], /) -> Flow[A, B]: ...
     @overload
-    def __call__(self, function: Callable[..., Awaitable[Result[B]]], /) -> Function[Any, B]: ...
+    def __call__(self, function: Callable[[A, RunContext[Any]], Returning[B]], /) -> Flow[A, B]: ...
     @overload
-    def __call__(self, function: Callable[[A], Awaitable[B]], /) -> Flow[A, B]: ...  # type: ignore[overload-overlap]
-    @overload
-    def __call__(self, function: Callable[[A, RunContext[Any]], Awaitable[B]], /) -> Flow[A, B]: ...  # type: ignore[overload-overlap]
-    @overload
-    def __call__(self, function: Callable[..., Awaitable[B]], /) -> Function[Any, B]: ...
-    @overload
-    def __call__(self, function: Callable[[A], B], /) -> Flow[A, B]: ...
-    @overload
-    def __call__(self, function: Callable[[A, RunContext[Any]], B], /) -> Flow[A, B]: ...
-    @overload
-    def __call__(self, function: Callable[..., B], /) -> Function[Any, B]: ...
+    def __call__(self, function: Callable[..., Returning[B]], /) -> Function[Any, B]: ...
     @overload
     def __call__(
         self,

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..agents.agent import Agent
 from ..agents.prompts import compose
-from ..core import AnyFlow, DefinitionError
+from ..core import AnyFlow, Call, DefinitionError, FlowLike, Result, as_flow
 from ..core.functions import Function
 from ..core.signature import Named
 from .approval import Approval
@@ -37,11 +37,12 @@ class Brief:
         material = {name: _tagged(item) if isinstance(item, Parts) else item for name, item in self.material.items()}
         return compose(material, "\n".join(filter(None, (self.wording, closing))))
 
-    def to(self, flow: AnyFlow, closing: str = "") -> Any:
-        """The input for `flow`: a prompt if a model may read it, and the subject for plain code or an `Each`.
+    def to(self, slot: FlowLike, closing: str = "") -> Any:
+        """The input for a slot: a prompt if a model may read it, and the subject for plain code or an `Each`.
 
         A function with several parameters gets material by their names. Any function can ask for `prompt`.
         """
+        flow = as_flow(slot)
         if isinstance(flow, Function) and (len(flow.signature.parameters) > 1 or flow.signature.only == "prompt"):
             offered = {**self.material, "prompt": self.prompt(closing)}
             only = flow.signature.only
@@ -55,6 +56,13 @@ class Brief:
         if self.subject and (is_code(flow) or isinstance(flow, Each)):
             return self.material[self.subject]
         return self.prompt(closing)
+
+    def call(self, slot: FlowLike, name: str | None = None, tag: object = None) -> Call:
+        """For `gather`."""
+        return Call(as_flow(slot), self.to(slot), name, tag)
+
+    async def attempt(self, slot: FlowLike, tag: object = None, closing: str = "") -> Result[Any]:
+        return await as_flow(slot).attempt(self.to(slot, closing), tag=tag)
 
 
 def _tagged(parts: Parts) -> str | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..agents.agent import AgentResult
-from ..core import Call, FlowLike, Result, as_flow, call_with, gather, plain, warn
+from ..core import FlowLike, Result, as_flow, call_with, gather, plain, warn
 from ..core.callbacks import is_async
 from ..core.errors import FlowTimeout, Rejected
 from ..core.functions import Step
@@ -40,7 +40,7 @@ async def review(panel: Sequence[Query], threshold: float | None = None, parse: 
         decisions = await decide_all(panel, verdict("passed" if threshold is None else "score"), parse=parse)
         verdicts = [_objection(decision.result) or _failing_safe(decision) for decision in decisions]
     elif all(is_code(query.flow) for query in panel):
-        results = await gather((Call(q.flow, q.brief.to(q.flow), q.name, q.tag) for q in panel), fail_fast=False)
+        results = await gather((q.brief.call(q.flow, q.name, q.tag) for q in panel), fail_fast=False)
         verdicts = [_objection(r) or _from_code(q, r, threshold, parse) for q, r in zip(panel, results, strict=True)]
     else:  # the code goes first, so that an error in it costs no model calls
         code = iter(await review([q for q in panel if is_code(q.flow)], threshold, parse))

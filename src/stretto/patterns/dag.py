@@ -18,6 +18,7 @@ from ..core import (
     Out,
     Result,
     TooFewSucceeded,
+    as_flow,
     draft,
     emit,
     suggest,
@@ -48,7 +49,7 @@ class Dag(Flow[In, Final, DagResult[Final]], Generic[In, Made, Final]):
 
     nodes: Mapping[str, Node | FlowLike] | Sequence[Node | FlowLike]
     _: KW_ONLY
-    merge: Merge[Any, Made] | None = None
+    merge: Merge[Any, Made] | Flow[Any, Made, Any] | None = None
     """A function gets the result of every node that completed; a flow gets the leaves' output."""
     on_node_error: Literal["fail", "skip_downstream", "continue", "skip-downstream"] = "fail"
     """With "continue", what follows a failed node runs on the outputs there are, or else on the graph's input."""
@@ -104,7 +105,7 @@ class Dag(Flow[In, Final, DagResult[Final]], Generic[In, Made, Final]):
         completed = survivors(result.steps, 0)
         result.best = outputs if len(leaves) > 1 else outputs.get(leaves[0])
         if isinstance(self.merge, Flow):
-            result.steps = [*result.steps, last := await self.merge.attempt(result.best)]
+            result.steps = [*result.steps, last := await as_flow(self.merge).attempt(result.best)]
             result.best = last.output
         elif self.merge:
             end = await merged(self.merge, completed, None)

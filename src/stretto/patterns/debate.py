@@ -11,7 +11,6 @@ from typing import Any, Generic
 from ..core import (
     MAX_CONCURRENT,
     AnyFlow,
-    Call,
     Flow,
     FlowLike,
     Giving,
@@ -108,7 +107,7 @@ class Debate(Flow[In, Final, DebateResult[Final]], Generic[In, Made, Final]):
         result: DebateResult[Any] = DebateResult(rounds=rounds)
         draft(result)
         for round in range(1, self.max_rounds + 1):
-            calls = (Call(f, self._brief(input, name, rounds).to(f), name, round) for name, f in advocates.items())
+            calls = (self._brief(input, name, rounds).call(flow, name, round) for name, flow in advocates.items())
             argued = await gather(calls, max_concurrent=self.max_concurrent, fail_fast=False)
             survivors(argued, 2)
             results = {name: step for name, step in zip(advocates, argued, strict=True) if step.ok}

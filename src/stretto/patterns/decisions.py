@@ -119,13 +119,13 @@ class Query(NamedTuple):
 
 
 async def decide(
-    flow: AnyFlow, form: Form[T], brief: Brief, *, tag: object = None, parse: Parser | None = None
+    slot: FlowLike, form: Form[T], brief: Brief, *, tag: object = None, parse: Parser | None = None
 ) -> Decision[T]:
     """Ask one flow. An answer that cannot be read gets one repair, unless plain code gave it.
 
     `parse` is the user's own reader. It gets the output first, and with it an agent is not held to the schema.
     """
-    query = Query(flow, brief, tag=tag)
+    query = Query(as_flow(slot), brief, tag=tag)
     first = _call(query, form, parse)
     return await _settled(query, await first.flow.attempt(*first[1:]), form, parse)
 

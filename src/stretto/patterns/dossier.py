@@ -103,7 +103,7 @@ class Dossier(Flow[Any, Text, DossierResult[Text]]):
             warn(f"went on without {name}: {reason}")
         material = {"question": input, "evidence": evidence, "unusable_sources": result.failed or None}
         brief = Brief(material, self.synthesizer_prompt, "evidence")
-        found = (await decide(as_flow(self.synthesizer), synthesis(tuple(evidence)), brief)).require()
+        found = (await decide(self.synthesizer, synthesis(tuple(evidence)), brief)).require()
         result.findings, result.conflicts, result.gaps = found
         result.best = report(
             {

@@ -64,13 +64,13 @@ class Loop(Flow[In, Final, LoopResult[Final]], Generic[In, Made, Final]):
         return self.max_iterations * (count(self.body) + most_calls(self.judge, count))
 
     async def execute(self, input: Any) -> LoopResult[Any]:
-        body, says_done = as_flow(self.body), not (self.judge or self.until)
+        says_done = not (self.judge or self.until)
         result: LoopResult[Any] = LoopResult()
         draft(result)
         material = {"task": input, "previous": None, "feedback": None}
         brief = Brief(material, self.body_prompt if says_done else the_task, "task")
         for iteration in range(1, self.max_iterations + 1):
-            step = await body.attempt(brief.to(body, SAY_DONE if says_done else ""), tag=iteration)
+            step = await brief.attempt(self.body, iteration, SAY_DONE if says_done else "")
             result.iterations = iteration
             if says_done:
                 result.best, verdict = _unmarked(step.output, result.best)

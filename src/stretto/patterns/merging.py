@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from ..core import Flow, Giving, Out, Result, TooFewSucceeded, as_flow, as_text, require_inline, warn
 
 T = TypeVar("T")
 
 if TYPE_CHECKING:
-    from ..core.functions import Partial, Returning
+    from ..core.functions import Returning
 
-    class _Function(Protocol[T, Out]):
-        __name__: str
-
-        def __call__(self, results: list[Result[T]], /) -> Returning[Out]: ...
-
-    Merge: TypeAlias = _Function[T, Out] | Partial[Out] | Flow[Any, Out, Any]
+    Merge: TypeAlias = (
+        Callable[[list[Result[T]]], Returning[Out]] | Flow[list[T], Out, Any] | Flow[dict[str, T], Out, Any]
+    )
     """A function of the successful results, or a flow, which gets what the output would have been without it."""
 else:
     Merge = Giving

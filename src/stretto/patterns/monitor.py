@@ -103,9 +103,8 @@ class Monitor(Flow[In, Out, MonitorResult[Out]]):
             result.triggered = await self._fires(seen, probed)
             emit("monitor_check", check=check, ok=seen.ok, triggered=result.triggered)
             if result.triggered:
-                reactor = as_flow(self.reactor)
                 brief = Brief({"task": input, "observation": seen.output}, self.reactor_prompt, "observation")
-                reaction = await reactor.attempt(brief.to(reactor))
+                reaction = await brief.attempt(self.reactor)
                 result.best, result.rests_on = reaction.output, [reaction]
                 return result
         result.best = seen.output

@@ -85,7 +85,7 @@ class Orchestrate(Flow[In, Final, OrchestrateResult[Final]], Generic[In, Made, F
 
     async def execute(self, input: Any) -> OrchestrateResult[Any]:
         brief = Brief({"max_subtasks": self.max_subtasks, "goal": input}, self.planner_prompt, "goal")
-        plan = (await decide(as_flow(self.planner), _form(self.max_subtasks), brief)).require()
+        plan = (await decide(self.planner, _form(self.max_subtasks), brief)).require()
         emit("orchestrate_plan", subtasks=plan)
         result: OrchestrateResult[Any] = OrchestrateResult(plan=plan)
         draft(result)
@@ -101,10 +101,8 @@ class Orchestrate(Flow[In, Final, OrchestrateResult[Final]], Generic[In, Made, F
                 why = step.error.message if step.error else "it needs a subtask that failed"
                 failed[subtask.id] = {"subtask": subtask.task, "error": why}
         material = {"goal": input, "findings": findings, "failed": failed, "draft": None, "feedback": None}
-        synthesizer = as_flow(self.synthesizer)
         for attempt in range(1, self._attempts + 1):
-            brief = Brief(material, self.synthesizer_prompt, "findings")
-            answer = await synthesizer.attempt(brief.to(synthesizer), tag=attempt)
+            answer = await Brief(material, self.synthesizer_prompt, "findings").attempt(self.synthesizer, attempt)
             result.best, result.rests_on = answer.output, [work, answer]
             if not self.verify:
                 return result

@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, Generic, Protocol
+from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from ..core import MAX_CONCURRENT, Call, Flow, FlowLike, Giving, In, Out, Result, gather, tuning
+from ..core import MAX_CONCURRENT, Call, Flow, FlowLike, Giving, In, Result, gather, tuning
+from ..core.functions import Keyed
 from .merging import Merge, as_merge, collect_outputs, merged, survivors
 from .node import Context, Node, as_nodes
 from .options import Made, named_nodes
 
 Merged = TypeVar("Merged", default=list[Made], covariant=True)
 Final = TypeVar("Final", default=Merged, covariant=True)
-
-if TYPE_CHECKING:
-
-    class ByName(Protocol[Out]):
-        """A mapping of branches, for which the output is no list. Matching this makes it `Any` to a type checker."""
-
-        def items(self) -> Iterable[tuple[str, Node | FlowLike]]: ...
-        def __getattribute__(self, name: str, /) -> Out: ...
-else:
-    ByName = Mapping[str, Node | Giving[Any, Out]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +39,7 @@ class FanOut(Flow[In, Final, Result[Final]], Generic[In, Made, Merged, Final]):
 class Parallel(FanOut[In, Made, Merged, Final]):
     """Runs branches side by side. The output is the list of their outputs, or a mapping if the branches are one."""
 
-    branches: Sequence[Node[Made] | Giving[In, Made]] | ByName[Merged]
+    branches: Sequence[Node[Made] | Giving[In, Made]] | Keyed[Final, Node | FlowLike]
 
     def __post_init__(self) -> None:
         super().__post_init__()

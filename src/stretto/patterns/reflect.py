@@ -129,13 +129,13 @@ class Reflect(Flow[In, Final, ReflectResult[Final]], Generic[In, Made, Final]):
         return result
 
     def _request(self, input: Any, history: Sequence[Iteration]) -> Any:
-        producer = as_flow(self.producer)
         if not history:
-            return Brief({"task": input, "draft": None, "feedback": None}, the_task).to(producer)
+            return Brief({"task": input, "draft": None, "feedback": None}, the_task).to(self.producer)
         last = history[-1]
         if self.build_retry_input:
             return call_with(self.build_retry_input, input, last.feedback, last.iteration, last.output)
-        return Brief({"task": input, "draft": last.output, "feedback": last.feedback}, self.revise_prompt).to(producer)
+        material = {"task": input, "draft": last.output, "feedback": last.feedback}
+        return Brief(material, self.revise_prompt).to(self.producer)
 
     async def _judge(self, input: Any, output: Any, iteration: int, began: float) -> Iteration:
         if self.check:

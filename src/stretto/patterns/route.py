@@ -59,7 +59,7 @@ class Route(Flow[In, Final, RouteResult[Final]], Generic[In, Made, Final]):
         fallback = self.fallback.name if isinstance(self.fallback, Flow) else self.fallback
         candidates = roster(self._options) + (f"\nIf none fits, the choice is {fallback}." if fallback else "")
         brief = Brief({"candidates": candidates, "request": input}, self.router_prompt, "request")
-        decision = await decide(as_flow(self.router), choice(tuple(self._options)), brief)
+        decision = await decide(self.router, choice(tuple(self._options)), brief)
         if fell_back := bool(fallback and decision.unreadable):
             warn(f"fell back to {fallback}: {decision.unreadable}")
         name = str(fallback) if fell_back else decision.require("Add it to candidates, or set fallback=.")

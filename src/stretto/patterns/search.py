@@ -123,10 +123,9 @@ class Search(Flow[In, Final, SearchResult[Final]], Generic[In, Made, Answer, Fin
             warn(f"the best score is {result.best_score:g}, short of target={self.target:g}")
         result.rests_on = [result.beam[0].result]
         if self.synthesizer:
-            synthesizer = as_flow(self.synthesizer)
             best = Parts({f"{place}, scored {c.score:g}": c.output for place, c in enumerate(result.beam, 1)})
             brief = Brief({"task": input, "candidates": best}, self.synthesizer_prompt, "candidates")
-            answer = await synthesizer.attempt(brief.to(synthesizer))
+            answer = await brief.attempt(self.synthesizer)
             result.best, result.rests_on = answer.output, [*result.rests_on, answer]
         return result
 
@@ -136,7 +135,7 @@ class Search(Flow[In, Final, SearchResult[Final]], Generic[In, Made, Answer, Fin
         return not is_code(as_flow(self.scorer)) and [candidate.score for candidate in beam[:used]] == [100] * used
 
     async def _generate(self, input: Any, so_far: SearchResult[Any], round: int) -> list[Result[Any]]:
-        generator, beam = as_flow(self.generator), so_far.beam
+        beam = so_far.beam
 
         def call(index: int) -> Call:
             parent = beam[index % len(beam)] if beam else None
@@ -146,7 +145,7 @@ class Search(Flow[In, Final, SearchResult[Final]], Generic[In, Made, Answer, Fin
                 "feedback": (parent and parent.feedback) or None,
             }
             brief = Brief(material | {"attempt": index + 1}, self.generator_prompt, "draft" if parent else "task")
-            return Call(generator, brief.to(generator), tag=f"{round}.{index + 1}")
+            return brief.call(self.generator, tag=f"{round}.{index + 1}")
 
         results = await gather(map(call, range(self.candidates)), max_concurrent=self.max_concurrent, fail_fast=False)
         new: dict[str, Result[Any]] = {}

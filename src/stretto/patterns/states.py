@@ -212,7 +212,7 @@ class State(Producer):
         assert self.decide
         material = {"context": turn.context, "message": turn.message, "output": output}
         brief = Brief(material, f"Choose the event that has now happened ({self._meanings}).", subject="output")
-        return (await decide(as_flow(self.decide), choice(self.choices, "event"), brief, tag=turn.state)).require()
+        return (await decide(self.decide, choice(self.choices, "event"), brief, tag=turn.state)).require()
 
     def blame_choice(self) -> None:
         """Have a resumed run ask again, if an agent chose the event. Any other flow may have ended in a side effect."""

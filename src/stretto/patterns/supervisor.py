@@ -13,14 +13,12 @@ from ..agents.tools import can_write
 from ..core import (
     MAX_CONCURRENT,
     AnyFlow,
-    Call,
     Flow,
     FlowLike,
     In,
     Json,
     Out,
     Result,
-    as_flow,
     as_text,
     by_name,
     draft,
@@ -97,13 +95,13 @@ class Supervisor(Flow[In, Out, SupervisorResult[Out]]):
         return self.max_rounds * (asking + self.max_jobs * job) + asking
 
     async def execute(self, input: Any) -> SupervisorResult[Any]:
-        manager, workers, reports = as_flow(self.manager), by_name(self.workers), Parts()
+        workers, reports = by_name(self.workers), Parts()
         result: SupervisorResult[Any] = SupervisorResult()
         draft(result)
         for round in range(1, self.max_rounds + 1):
             material = {"workers": roster(workers), "task": input, "results": Parts(reports)}
             brief = Brief(material, self.manager_prompt, "results")
-            order = (await decide(manager, self._order, brief, tag=round)).require()
+            order = (await decide(self.manager, self._order, brief, tag=round)).require()
             emit("supervisor_round", round=round, workers=[job.worker for job in order.jobs])
             if not order.jobs:
                 result.best = order.output
@@ -115,14 +113,14 @@ class Supervisor(Flow[In, Out, SupervisorResult[Out]]):
         result.exhausted = True
         warn(f"the manager had not finished after max_rounds={self.max_rounds}")
         brief = Brief(material | {"results": reports}, self.final_prompt, "results")
-        result.best = (await decide(manager, _FINAL, brief, tag="final", parse=_last_word)).require()
+        result.best = (await decide(self.manager, _FINAL, brief, tag="final", parse=_last_word)).require()
         return result
 
     async def _delegate(
         self, input: Any, jobs: Sequence[Job], workers: Mapping[str, AnyFlow], round: int
     ) -> list[Result[Any]]:
         briefs = [(name, Brief({"task": input, "job": job}, self.worker_prompt, "job")) for name, job in jobs]
-        calls = [Call(workers[name], brief.to(workers[name]), name, round) for name, brief in briefs]
+        calls = [brief.call(workers[name], name, round) for name, brief in briefs]
         limit = 1 if any(can_write(call.flow) for call in calls) else self.max_concurrent
         results = await gather(calls, max_concurrent=limit, fail_fast=False)
         survivors(results, 0)

@@ -204,7 +204,7 @@ class Vote(Flow[In, Final, VoteResult[Final]], Generic[In, Made, Reconciled, Fin
             raise Tied(problem, fix="Set aggregator=, add a voter, or narrow the answers with output= or key=.")
         answers = Parts({pile.ballots[0].name: pile.ballots[0].output for pile in piles})
         brief = Brief({"task": input, "answers": answers}, self.tie_prompt, "answers")
-        chosen = (await decide(as_flow(self.aggregator), choice(tuple(tied)), brief)).require()
+        chosen = (await decide(self.aggregator, choice(tuple(tied)), brief)).require()
         warn(f"{problem}, so the aggregator decided")
         return tied[chosen]
 
