@@ -16,10 +16,10 @@ from ..core.errors import StrettoError
 from ..core.flow import AnyFlow
 from . import options as o
 from .bulk import Bulk, Job, Outcome, opened
-from .driving import Interruption, run_loop
 from .errors import DONE, FAILED, PAUSED, UNVERIFIED, UsageError, explain
 from .flows import load_flow, origin, short_name
 from .inputs import fields_of, takes
+from .loop import MainLoop
 from .output import count, one_line, out_json, say, seconds, spending
 from .places import Disk
 from .progress import Advance, bar
@@ -71,22 +71,23 @@ def batch(
             if bulk.account.versions - {job.version} and not keep_finished:
                 fix = "Add --keep-finished to do only the rest, or name a new --store to do every row again."
                 raise UsageError(f"the finished rows in {runs} come from another version of the flow or model", fix=fix)
-            with destination(output) as stream, interruption.calling(bulk.interrupt):
+            loop.on_signal(bulk.interrupt)
+            with destination(output) as stream:
                 fields = list(fields_of(flow.final_type))
                 write = csv_writer(stream, separator, names, fields) if separator else jsonl_writer(stream)
                 with bar(total, "row", quiet=quiet or stream.isatty()) as advance:
                     await _each_row(bulk, job, source, columns or (), tally, write, advance)
         return bulk
 
-    with Interruption() as interruption:
-        bulk = run_loop(work())
+    loop = MainLoop()
+    bulk = loop.run(work())
     if as_json and output:
         summary = {"rows": total, **tally.statuses, "reused": tally.reused, "usage": bulk.account.usage.to_json()}
         out_json(summary | {"output": str(output), "store": str(runs), "error": bulk.cause and bulk.cause.to_json()})
     tally.report(Disk(runs.path))
     say(f"{count(total, 'row')} in {seconds(time.monotonic() - began)}: {tally}.")
     say(f"The batch has used: {spending(bulk.account.usage)}. Its runs are in {store}")
-    status = bulk.stopped(interruption.status) or tally.status
+    status = bulk.stopped(loop.interrupted) or tally.status
     if tally.statuses["completed"] < total:
         say("Run the command again to do what is missing.")
     raise typer.Exit(status)

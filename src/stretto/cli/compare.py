@@ -16,9 +16,9 @@ from ..core.values import Json, digest, plain
 from ..journal.running import new_run_id
 from . import options as o
 from .bulk import Bulk, Job, Outcome, opened
-from .driving import Interruption, run_loop
 from .errors import DONE, FAILED, UsageError
 from .flows import load_flow, origin
+from .loop import MainLoop
 from .output import count, one_line, out, out_json, say, spending
 from .progress import bar
 from .rows import Row, Source
@@ -67,7 +67,8 @@ def compare(
 
     async def work() -> Bulk:
         async with opened(o.writable(store), f"comparison {run_id}", limits, concurrency) as bulk:
-            with interruption.calling(bulk.interrupt), bar(len(cases), "case", quiet=quiet) as advance:
+            loop.on_signal(bulk.interrupt)
+            with bar(len(cases), "case", quiet=quiet) as advance:
 
                 async def do(case: Case) -> list[Trial]:
                     found = await _trials(bulk, list(jobs.values()), case, judging or match)
@@ -80,8 +81,8 @@ def compare(
     say(f"Comparison {run_id}: {count(len(jobs), 'flow')} on {count(len(cases), 'case')}")
     if not columns and (whole := next((i for i in cases[0].inputs if isinstance(i, dict)), None)):
         say(f"The input is these columns: {one_line(', '.join(whole), 200)}. --column chooses others.")
-    with Interruption() as interruption:
-        bulk = run_loop(work())
+    loop = MainLoop()
+    bulk = loop.run(work())
     standings = Standings(list(jobs), trials)
     if as_json:
         listed = [_case_json(case, found) for case, found in zip(cases, trials, strict=True)]
@@ -95,7 +96,7 @@ def compare(
     if standings.left_out:
         again = shlex.join(["--run-id", run_id])
         say(f"Left out for every flow: {count(standings.left_out, 'case')}. To finish, run it again with {again}")
-    raise typer.Exit(bulk.stopped(interruption.status) or (FAILED if standings.left_out else DONE))
+    raise typer.Exit(bulk.stopped(loop.interrupted) or (FAILED if standings.left_out else DONE))
 
 
 async def _trials(bulk: Bulk, jobs: Sequence[Job], case: Case, scorer: Job | Match) -> list[Trial]:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import signal
 import time
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, Unpack
+from typing import Any, Unpack
 
 from .. import observe
 from ..core.errors import (
@@ -31,12 +30,12 @@ from ..journal.running import checked_run_id
 from ..journal.runtime import shown
 from .errors import explain, status_of_run
 from .flows import interactive, title_of
+from .loop import Exited, MainLoop
 from .output import command, out, out_json, readable, say, seconds, spending
 from .places import Place
 from .progress import Progress, progress
 from .questions import Terminal, how_to_answer
 
-T = TypeVar("T")
 Present = Callable[[Any], None]
 
 
@@ -79,11 +78,11 @@ def drive(
     run_id, asks, began = checked_run_id(run_id), not headless and interactive(), time.monotonic()
     start = partial(place.start, flow, input, run_id)
     watch = partial(progress, run_id, title_of(flow, target), place, quiet=quiet)
-    with Interruption() as interruption:
-        try:
-            result, error = run_loop(_attempts(start, watch, options, interruption, asks=asks)), None
-        except StrettoError as raised:
-            result, error = _result_behind(raised, place, run_id), raised
+    loop = MainLoop()
+    try:
+        result, error = loop.run(_attempts(start, watch, options, loop, asks=asks)), None
+    except StrettoError as raised:
+        result, error = _result_behind(raised, place, run_id), raised
 
     tell(result, error, as_json=as_json, present=present)
     if not (quiet and result.ok and result.verified is not False):
@@ -95,26 +94,14 @@ def drive(
         more = _doubled(place.store(run_id).info(run_id)) if spent else []
         say(f"To continue{', once that is mended' * (result.status == 'failed' and not more)}:")
         say(f"  {command('resume', run_id, *more, place=place)}")
-    return interruption.status if result.status == "cancelled" else status_of_run(result, error)
-
-
-class _Exited(StrettoError):
-    """A flow called `sys.exit`, whose status would say nothing true about the run."""
-
-
-def run_loop(work: Coroutine[Any, Any, T]) -> T:
-    try:
-        return asyncio.run(work)
-    except SystemExit as raised:
-        message = f"the flow called sys.exit({raised.code!r})"
-        raise _Exited(message, fix="Return a value, or raise an exception.") from raised
+    return loop.interrupted if result.status == "cancelled" else status_of_run(result, error)
 
 
 def _result_behind(error: StrettoError, place: Place, run_id: str) -> Result[Any]:
     """What the run had come to. If it never began, the error is raised again."""
     if hasattr(error, "result"):
         return error.result
-    if not (isinstance(error, RunCancelled | _Exited) and (info := place.store(run_id).info(run_id))):
+    if not (isinstance(error, RunCancelled | Exited) and (info := place.store(run_id).info(run_id))):
         raise error
     result = Result[Any]()
     result.run_id, result.usage = run_id, info.usage
@@ -126,7 +113,7 @@ async def _attempts(
     start: Callable[[Options], Handle[Any]],
     watch: Callable[[], Progress],
     options: Options,
-    interruption: Interruption,
+    loop: MainLoop,
     *,
     asks: bool,
 ) -> Result[Any]:
@@ -136,8 +123,9 @@ async def _attempts(
         if asks:
             options["on_question"] = Terminal(display.hidden).ask
         handle = start(options)
+        loop.on_signal(handle.cancel)
         try:
-            with interruption.calling(handle.cancel), display.shown():
+            with display.shown():
                 await _follow(handle, display)
             result: Result[Any] = await handle.result()
             return result
@@ -162,35 +150,6 @@ async def _follow(handle: Handle[Any], display: Progress) -> None:
             display.add(event)
     finally:
         redrawing.cancel()
-
-
-class Interruption:
-    """Turns the first Ctrl-C or SIGTERM into an orderly stop. A second one ends the process, which loses nothing."""
-
-    SIGNALS = (signal.SIGINT, signal.SIGTERM)
-    status = 128 + signal.SIGINT
-
-    def __enter__(self) -> Interruption:
-        self._before = [signal.getsignal(number) for number in self.SIGNALS]
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for number, handler in zip(self.SIGNALS, self._before, strict=True):
-            signal.signal(number, handler)
-
-    @contextmanager
-    def calling(self, stop: Callable[[], object]) -> Iterator[None]:
-        loop = asyncio.get_running_loop()
-
-        def interrupt(received: int, _: object) -> None:
-            self.status = 128 + received
-            for number in self.SIGNALS:
-                signal.signal(number, signal.SIG_DFL)
-            loop.call_soon_threadsafe(stop)
-
-        for number in self.SIGNALS:
-            signal.signal(number, interrupt)
-        yield
 
 
 def _result_json(result: Result[Any], error: StrettoError | None) -> dict[str, Json]:

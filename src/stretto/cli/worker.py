@@ -10,10 +10,10 @@ from ..core.errors import suggest
 from ..definitions.code import run_file
 from ..integrations.temporal import Temporal, Worker
 from . import options as o
-from .driving import Interruption
 from .errors import UsageError
 from .flows import load_flows
 from .inputs import pairs
+from .loop import MainLoop
 from .output import count, say
 
 
@@ -53,15 +53,15 @@ def worker(
         rates=rates,
     )
 
-    async def serve(interruption: Interruption) -> None:
+    async def serve() -> None:
         stop = asyncio.Event()
         async with serving:
-            with interruption.calling(stop.set):
-                say(f'Serving {count(len(flows), "flow")} on the task queue "{task_queue}".')
-                await stop.wait()
+            loop.on_signal(stop.set)
+            say(f'Serving {count(len(flows), "flow")} on the task queue "{task_queue}".')
+            await stop.wait()
 
-    with Interruption() as interruption:
-        asyncio.run(serve(interruption))
+    loop = MainLoop()
+    loop.run(serve())
 
 
 def _variable(target: str) -> Any:
