@@ -7,21 +7,52 @@
 
 Each request takes the next item of the script, and the last item repeats. An item is text, a `Say`, a `Raw`, or a
 function of the `Received` request that returns one. The server runs in threads, so a function may block, and sync code
-and subprocesses can use it. Virtual time does not wait for sockets: use no `looptime` with it.
+and subprocesses can use it. Virtual time does not wait for sockets: use `stop_clock`, not `looptime`.
 """
 
+import asyncio
 import contextlib
 import itertools
 import json
 import socket
 import threading
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+import psutil
+
 SSE = {"Content-Type": "text/event-stream"}
 _ids = itertools.count()
+
+
+def stop_clock():
+    """Stop the running loop's clock, so that no timeout depends on speed. Gives a function that moves it on."""
+    loop = asyncio.get_running_loop()
+    now = loop.time()
+    loop.time = lambda: now
+
+    def advance(seconds):
+        nonlocal now
+        now += seconds
+
+    return advance
+
+
+async def until(condition):
+    """Wait for something that another thread or process does, even while the clock is stopped."""
+    while not (result := condition()):
+        await asyncio.to_thread(time.sleep, 0.005)
+    return result
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 @dataclass

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from servers import has_ended, stop_clock, until
 
 from stretto import Agent
 from stretto.core.errors import ContextOverflow, DefinitionError, Truncated
@@ -120,7 +121,7 @@ async def test_a_dead_server_is_started_again(tiny, children):
 
 
 @live
-def test_the_server_dies_with_a_killed_parent(tiny):
+async def test_the_server_dies_with_a_killed_parent(tiny):
     program = f"""
 import asyncio
 from stretto.core.model import Message, Request
@@ -132,8 +133,7 @@ input("ready\\n")
         assert parent.stdout.readline().strip() == b"ready"
         (server,) = psutil.Process(parent.pid).children()
         parent.kill()
-    _, alive = psutil.wait_procs([server], timeout=5)
-    assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+    assert await until(lambda: has_ended(server.pid))
 
 
 @live
@@ -142,7 +142,7 @@ async def test_cancelling_stops_the_download_and_the_next_request_succeeds(hub, 
     hub.repos[source] = {"m.gguf": model_file(tiny).read_bytes()}
     hub.flowing.clear()
     request = asyncio.create_task(ask(LocalModel(source)))
-    assert await asyncio.to_thread(hub.midway.wait, 60)
+    await until(hub.midway.is_set)
     request.cancel()
     with pytest.raises(asyncio.CancelledError):
         await request
@@ -155,9 +155,13 @@ async def test_cancelling_stops_the_download_and_the_next_request_succeeds(hub, 
 async def test_a_slow_download_counts_against_no_timeout(hub, tiny, children):
     hub.repos["acme/slow"] = {"m.gguf": model_file(tiny).read_bytes()}
     hub.flowing.clear()
-    asyncio.get_running_loop().call_later(3, hub.flowing.set)
+    advance, agent = stop_clock(), Agent("patient", timeout=2, max_tokens=1, temperature=0)
+    running = asyncio.create_task(agent.run("Hello", model="local:acme/slow"))
+    await until(hub.midway.is_set)
+    advance(3600)
+    hub.flowing.set()
     with pytest.raises(Truncated):  # a reply came, from a model that never stops by itself
-        await Agent("patient", timeout=2, max_tokens=1, temperature=0).run("Hello", model="local:acme/slow")
+        await running
 
 
 @live

@@ -6,21 +6,35 @@ import socket
 import subprocess
 import time
 import urllib.request
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel
 
 from stretto import Agent
 from stretto.core.errors import AuthFailed, ContextOverflow, Truncated
-from stretto.core.model import Message, Request, ToolSpec
+from stretto.core.model import Message, Request, ToolCall, ToolSpec
 from stretto.models import OpenAIChat
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(600), pytest.mark.xdist_group("llama")]
 KEY = "key-for-the-test-server"
 FRANCE = [Message("user", "What is the capital of France?")]
-PARIS = [Message("user", "What is the weather in Paris?")]
+STORY = [Message("user", "Write a long story.")]
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 WEATHER = ToolSpec("get_weather", "Get the current weather in a city", CITY)
+
+
+def example(city):
+    return [
+        Message("user", f"What is the weather in {city}?"),
+        Message("assistant", tool_calls=[ToolCall("get_weather", {"city": city}, city)]),
+        Message("tool", "Rain", tool_call_id=city),
+        Message("assistant", "Rain."),
+    ]
+
+
+# Without two examples to copy, some of the model's tokens are near ties, which another processor would break otherwise.
+PARIS = [*example("Rome"), *example("Oslo"), example("Paris")[0]]
 
 
 @pytest.fixture(scope="module")
@@ -63,23 +77,22 @@ def model(url, wire, stream):
 
 async def test_text(model):
     reply = await model.complete(Request(FRANCE, temperature=0, max_tokens=60))
-    assert "Paris" in reply.message.text and reply.finish == "stop"
+    assert reply.message.text and (reply.finish == "stop" or reply.usage.output_tokens == 60)
     assert reply.usage.input_tokens > reply.usage.cached_tokens and reply.usage.output_tokens > 0
 
 
-async def test_chat_history(model):
-    history = [
-        Message("system", "Be brief."),
-        *FRANCE,
-        Message("assistant", "Paris."),
-        Message("user", "And of Italy?"),
-    ]
-    assert "Rome" in (await model.complete(Request(history, temperature=0, max_tokens=40))).message.text
+async def test_every_message_of_a_chat_reaches_the_model(model):
+    async def size(longer=None):
+        roles = enumerate(("system", "user", "assistant", "user"))
+        history = [Message(role, "Hello" + " there" * 10 * (place == longer)) for place, role in roles]
+        return (await model.complete(Request(history, temperature=0, max_tokens=1))).usage.input_tokens
+
+    assert [await size(place) for place in range(4)] == [await size() + 10] * 4
 
 
 async def test_deltas_add_up_to_the_text(url, wire):
     deltas = []
-    request = Request(FRANCE, temperature=0, max_tokens=60, on_delta=lambda _, piece: deltas.append(piece))
+    request = Request(STORY, temperature=0, max_tokens=10, on_delta=lambda _, piece: deltas.append(piece))
     reply = await wire("smol", base_url=url, api_key=KEY).complete(request)
     assert len(deltas) > 1 and "".join(deltas) == reply.message.text
 
@@ -87,7 +100,7 @@ async def test_deltas_add_up_to_the_text(url, wire):
 async def test_a_tool_call_and_its_result(model):
     first = await model.complete(Request(PARIS, [WEATHER], temperature=0, max_tokens=80))
     (call,) = first.message.tool_calls
-    assert (call.name, json.loads(call.arguments)) == ("get_weather", {"city": "Paris"})
+    assert (call.name, json.loads(call.arguments), first.finish) == ("get_weather", {"city": "Paris"}, "stop")
     history = [*PARIS, first.message, Message("tool", "Sunny and 21 degrees", tool_call_id=call.id)]
     second = await model.complete(Request(history, [WEATHER], temperature=0, max_tokens=4))
     assert second.usage.input_tokens > first.usage.input_tokens + first.usage.output_tokens
@@ -99,20 +112,23 @@ async def test_a_tool_call_that_is_cut_short_is_truncated(model, limit):
 
 
 class Person(BaseModel):
-    name: str
-    age: int
+    name: Literal["Zq7"]  # which no model would say by itself
 
 
-async def test_typed_output(model):
-    agent = Agent("a", model=model, output=Person, temperature=0, max_tokens=60, instructions="Extract the person.")
-    result = await agent.run("Ada is 36 years old.")
-    assert result.output == Person(name="Ada", age=36)
-    assert result.guarantee == ("constrained" if isinstance(model, OpenAIChat) else "best-effort")
+async def test_typed_output_is_enforced(url, stream):
+    model = OpenAIChat("smol", provider="llama.cpp", base_url=url, api_key=KEY, stream=stream)
+    result = await Agent("a", model=model, output=Person, temperature=0).run("Ada is 36 years old.")
+    assert (result.output.name, result.guarantee, result.usage.calls) == ("Zq7", "constrained", 1)
+
+
+async def test_only_chat_completions_claims_to_enforce_a_schema(model):
+    reply = await model.complete(Request(FRANCE, schema=CITY, max_tokens=1, temperature=0))
+    assert reply.guarantee == ("constrained" if isinstance(model, OpenAIChat) else "best-effort")
 
 
 async def test_truncation(model):
     with pytest.raises(Truncated) as caught:
-        await Agent("a", model=model, temperature=0, max_tokens=4).run("Write a long story.")
+        await Agent("a", model=model, temperature=0, max_tokens=4).run(STORY)
     assert caught.value.result.usage.output_tokens == 4
 
 

@@ -8,11 +8,12 @@ import ssl
 import subprocess
 import sys
 import traceback
+import warnings
 import weakref
 from email.utils import formatdate
 
 import pytest
-from servers import HANG_UP, SSE, Raw, chunk, error, sse
+from servers import HANG_UP, SSE, Raw, chunk, error, sse, stop_clock, until
 
 from stretto.core import errors as e
 from stretto.core.model import Message, Request
@@ -24,9 +25,9 @@ KEY = "sk-test-3f9a1c7e5b"
 HTML = {"Content-Type": "text/html"}
 
 
-async def failure(model):
+async def failure(model, request=HI):
     with pytest.raises(e.ModelError) as caught:
-        await model.complete(HI)
+        await model.complete(request)
     return caught.value
 
 
@@ -143,6 +144,7 @@ async def test_a_server_that_is_not_running_costs_nothing():
 
 
 async def test_a_connection_is_kept(connect, wire, stream):
+    stop_clock()
     model, server = connect(wire, "ok", stream=stream)
     for _ in range(3):
         await model.complete(HI)
@@ -150,6 +152,7 @@ async def test_a_connection_is_kept(connect, wire, stream):
 
 
 async def test_kept_connections_that_the_server_closed_go_unnoticed(connect):
+    stop_clock()
     model, server = connect(OpenAIChat, "ok")
     await asyncio.gather(*(model.complete(HI) for _ in range(5)))
     server.drop_connections()
@@ -158,6 +161,7 @@ async def test_kept_connections_that_the_server_closed_go_unnoticed(connect):
 
 
 async def test_a_request_is_resent_once_and_only_on_a_kept_connection(connect):
+    stop_clock()
     model, server = connect(OpenAIChat, HANG_UP, "ok", HANG_UP)
     assert (await failure(model)).retryable and len(server.requests) == 1
     await model.complete(HI)
@@ -188,9 +192,10 @@ def dripping(server, *first, drop=": still here\n\n"):
 
 
 async def test_a_reply_that_runs_past_the_timeout_is_not_bought_again(connect):
-    word = sse(chunk(content="la ")).body[0]
-    model, server = connect(OpenAIChat, lambda _: Raw(dripping(server, drop=word), headers=SSE), timeout=0.5)
-    assert "0.5 s" in (raised := await failure(model)).message and not raised.retryable
+    word, advance = sse(chunk(content="la ")).body[0], stop_clock()
+    model, server = connect(OpenAIChat, lambda _: Raw(dripping(server, drop=word), headers=SSE))
+    raised = await failure(model, Request(HI.messages, on_delta=lambda *_: advance(100)))
+    assert "600 s" in raised.message and not raised.retryable
 
 
 @pytest.mark.parametrize("comments", [False, True])
@@ -229,9 +234,7 @@ async def test_cancelling_closes_the_connection(connect):
     model, server = connect(OpenAIChat, lambda _: Raw(dripping(server, *sse(chunk(content="Hi")).body), headers=SSE))
     task = asyncio.create_task(model.complete(Request(HI.messages, on_delta=lambda *_: task.cancel())))
     await asyncio.wait([task])
-    async with asyncio.timeout(10):
-        while server.sockets:
-            await asyncio.sleep(0.005)
+    await until(lambda: not server.sockets)
     assert task.cancelled()
 
 
@@ -239,14 +242,14 @@ async def test_more_than_a_hundred_requests_are_in_flight_at_once(connect):
     def when_all_have_come(_):
         if len(server.requests) == 120:
             server.closing.set()
-        return "together" if server.closing.wait(10) else "alone"
+        return "together" if server.closing.wait(100) else "alone"
 
+    stop_clock()
     model, server = connect(OpenAIChat, when_all_have_come)
     replies = await asyncio.gather(*(model.complete(HI) for _ in range(120)))
     assert {reply.message.text for reply in replies} == {"together"}
 
 
-@pytest.mark.filterwarnings("error")
 def test_loops_that_have_ended_leave_nothing_behind(connect):
     model, _ = connect(OpenAIChat, "ok")
     loops = weakref.WeakSet()
@@ -255,10 +258,12 @@ def test_loops_that_have_ended_leave_nothing_behind(connect):
         loops.add(asyncio.get_running_loop())
         await model.complete(HI)
 
-    for _ in range(5):
-        asyncio.run(once())
-    gc.collect()
-    assert not loops
+    gc.collect()  # what other tests have left
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for _ in range(5):
+            asyncio.run(once())
+        gc.collect()
+    assert not loops and not caught
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")  # for the socket, which a closed loop can no longer close

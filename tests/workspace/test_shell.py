@@ -1,10 +1,11 @@
+import asyncio
 import shutil
 import socket
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
+from servers import has_ended, stop_clock, until
 
 from stretto import DefinitionError
 from stretto.definitions import load
@@ -62,10 +63,14 @@ async def test_a_marker_is_refused_in_a_command(repo):
 
 
 async def test_a_timeout_ends_the_whole_process_group(repo):
-    output = await trusted({"command": "sleep 60 & echo $!; wait", "timeout": 0.3})
-    assert output.startswith("Stopped after 0.3 seconds")
-    pid = int(output.split()[-1])
-    assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    advance = stop_clock()
+    command = "cat; sleep 600 & echo $!; touch started; wait"  # its input ends as its time begins
+    running = asyncio.create_task(trusted({"command": command, "timeout": 30}))
+    await until(Path("started").exists)
+    advance(31)
+    output = await running
+    assert output.startswith("Stopped after 30 seconds")
+    await until(lambda: has_ended(int(output.split()[-1])))
 
 
 async def test_long_output_keeps_its_head_and_tail(repo):
