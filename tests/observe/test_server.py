@@ -1,6 +1,8 @@
 import asyncio
 import json
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
@@ -88,6 +90,24 @@ def test_a_refusal_reaches_the_page_however_long_the_run_takes_to_give_it(store)
     paused = slow_to_replay.run_sync("x", store=store)
     with Viewer(store, [slow_to_replay]) as viewer:
         assert "does not fit" in send(viewer, answer_path(paused), {"approved": True, "value": "[]"})[1]
+
+
+def test_an_answer_that_its_run_has_yet_to_take_does_not_hold_up_the_stop(store):
+    attempts, replaying = [], threading.Event()
+
+    @flow
+    async def hangs_on_replay(text):
+        attempts.append(text)
+        if len(attempts) > 1:
+            replaying.set()
+            await asyncio.Future()
+        return await Approval()(text)
+
+    paused = hangs_on_replay.run_sync("x", store=store)
+    with ThreadPoolExecutor() as pool, Viewer(store, [hangs_on_replay]) as viewer:
+        reply = pool.submit(send, viewer, answer_path(paused), {"approved": True})
+        assert replaying.wait(60)
+    assert "the viewer is stopping" in reply.result()[1]
 
 
 def test_of_two_flows_with_one_name_the_runs_own_continues_it(agent, store):

@@ -27,6 +27,7 @@ from ..journal.sqlite import SQLiteStore
 from .views import run_row, shown
 
 MAX_LISTED = 100
+_STOPPING = "the viewer is stopping"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Inbox:
         self._runs, self._flows, self._options = runs, [*flows], options
         self._replies: deque[_Reply] = deque(maxlen=10)
         self._going: dict[str, asyncio.Task[str]] = {}
+        self._closed = False
 
     def waiting(self) -> list[tuple[RunInfo, Question]]:
         return [(run, question) for run in self._runs.list(status="paused") for question in run.pending]
@@ -89,6 +91,8 @@ class Inbox:
             raise AnswerRefused("this question is no longer waiting for an answer")
         if obstacle := self._obstacle(run):
             raise AnswerRefused(obstacle)
+        if self._closed:
+            raise AnswerRefused(_STOPPING)
         if run_id in self._going:
             raise RunBusy("this run is still acting on another answer", fix="Send this one when it pauses again.")
         _parsed(question, answer)
@@ -96,7 +100,7 @@ class Inbox:
         task = self._going[run_id] = asyncio.create_task(self._continue(reply))
         while not (task.done() or await asyncio.to_thread(self._is_recorded, reply)):
             await asyncio.wait([task], timeout=0.1)
-        if task.done() and (problem := task.result()):
+        if task.done() and (problem := _STOPPING if task.cancelled() else task.result()):
             raise AnswerRefused(problem)
         self._replies.appendleft(reply)
 
@@ -158,6 +162,7 @@ class Inbox:
 
     async def close(self) -> None:
         """Stop the runs that are going on. They can be resumed."""
+        self._closed = True
         await stop([*self._going.values()])
 
 

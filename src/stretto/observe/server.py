@@ -7,8 +7,8 @@ import json
 import secrets
 import socket
 import threading
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any, Self
@@ -77,9 +77,7 @@ class Viewer:
         self.launch_url = f"{home}/{ticket}"
         """Leads to `url`, once. It is for starting a browser, whose command line other users can read."""
         app = _app(runs, inbox, token, [f"/{ticket}"])
-        # Without the timeout, an answer that its run is slow to take would keep the viewer from stopping.
-        config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=5)
-        self._server = uvicorn.Server(config)
+        self._server = _Server(app, inbox)
 
     async def serve(self) -> None:
         """Until Ctrl-C. Runs that the inbox continued are then stopped, and can be resumed."""
@@ -94,6 +92,16 @@ class Viewer:
     def __exit__(self, *_: object) -> None:
         self._server.should_exit = True
         self._thread.join()
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, app: Starlette, inbox: Inbox) -> None:
+        super().__init__(uvicorn.Config(app, log_config=None, access_log=False, ws="none"))
+        self._inbox = inbox
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await self._inbox.close()  # first, since uvicorn waits for requests, and an answer waits for its run
+        await super().shutdown(sockets)
 
 
 def _app(runs: Runs, inbox: Inbox, token: str, tickets: list[str]) -> Starlette:
@@ -113,11 +121,6 @@ def _app(runs: Runs, inbox: Inbox, token: str, tickets: list[str]) -> Starlette:
         await inbox.answer(request.query_params.get("run", ""), request.query_params.get("question", ""), given)
         return _json({})
 
-    @asynccontextmanager
-    async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        yield
-        await inbox.close()
-
     routes = [
         Route("/", lambda _: HTMLResponse(html)),
         *(Route(f"/api/{view.__name__}", _endpoint(view)) for view in (api.runs, api.run, api.step, api.compare)),
@@ -129,7 +132,6 @@ def _app(runs: Runs, inbox: Inbox, token: str, tickets: list[str]) -> Starlette:
         routes=[Mount(f"/{token}", routes=routes)],
         middleware=[Middleware(BaseHTTPMiddleware, dispatch=guard)],
         exception_handlers={StrettoError: _error},
-        lifespan=lifespan,
     )
 
 
