@@ -61,8 +61,7 @@ def _exported() -> dict[str, Any]:
 
 def helpers() -> dict[str, Factory]:
     """The functions that any file may name, such as `concat_results`."""
-    functions = {name: value for name, value in _exported().items() if inspect.isfunction(value)}
-    return {name: value for name, value in functions.items() if is_harmless(value)}
+    return {name: value for name, value in _exported().items() if inspect.isfunction(value) and is_harmless(value)}
 
 
 @cache

@@ -15,8 +15,7 @@ from ..core import AnyFlow, DefinitionError, Flow, Json, as_flow, codec, suggest
 from ..core.errors import describe
 from ..core.functions import Function
 from ..core.text import searcher
-from ..models.providers import PROVIDERS
-from ..models.resolve import TIERS
+from ..models.resolve import TIERS, split
 from ..workspace.bundle import DEFAULT_ROLES
 from ..workspace.tools import TOOLS
 from .documents import Document, Where, entries
@@ -297,12 +296,8 @@ class Reader:
         return value
 
     def _model_name(self, name: str, where: Where) -> str:
-        provider, colon, model = (part.strip() for part in name.lower().partition(":"))
-        if not colon and provider not in TIERS:
-            fix = f"Write provider:name, such as openai:gpt-5-mini, or a tier: {', '.join(TIERS)}."
-            raise self.document.error(where, f'the model "{name}" names no provider', fix)
-        if colon and provider not in (known := [*PROVIDERS, "openai-chat", "local"]):
-            raise self.document.error(where, f'there is no model provider "{provider}"', suggest(provider, known))
+        with self.at(where):
+            provider, model = ("", "") if name.strip().lower() in TIERS else split(name)
         if provider == "local" and {"/", "\\"} & set(model):
             self.need("endpoint", f"downloads or opens the model {name}", where)
         return name

@@ -69,9 +69,8 @@ class _Schema:
             self.definitions[name] = {}  # for the parts that hold their own kind
             known, roles = parameters(kind), DEFAULT_ROLES.get(snake(kind.__name__), {})
             required = [field for field in list(known)[:1] if known[field].required and field not in roles]
-            self.definitions[name] = _object(self.properties(kind, known)) | (
-                {"required": required} if required else {}
-            )
+            shape = _object(self.properties(kind, known))
+            self.definitions[name] = shape | {"required": required} if required else shape
         return _ref(name)
 
     def properties(self, kind: Factory, known: Mapping[str, Parameter]) -> dict[str, Json]:

@@ -122,10 +122,7 @@ class HTTPModel(ABC):
     async def complete(self, request: Request) -> Reply:
         """Make one attempt, after waiting for the endpoint's limits. Cancelling closes the connection."""
         if forbid_requests:
-            raise DefinitionError(
-                f"a real request to {self.name} was made while requests are forbidden",
-                fix="Use a model from stretto.testing.",
-            )
+            raise forbidden(self.name)
         body = self._body(request, self.stream or request.on_delta is not None)
         guarantee: Guarantee = "best-effort"
         if request.schema is not None and (typed := self._ask_for(request.schema, bool(request.tools))):
@@ -240,6 +237,11 @@ class HTTPModel(ABC):
             source = f"Set {self._key_env[0]} to" if self._key_env else "Pass as api_key="
             error.fix = f"{'Give the client' if self._client else source} a valid key that may use this model."
         return error
+
+
+def forbidden(name: str) -> DefinitionError:
+    fix = "Use a model from stretto.testing."
+    return DefinitionError(f"a real request to {name} was made while requests are forbidden", fix=fix)
 
 
 def _require_positive(**settings: float | None) -> None:

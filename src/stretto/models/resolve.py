@@ -7,13 +7,13 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from ..core.errors import DefinitionError, suggest
-from .providers import PROVIDERS
+from .providers import PROVIDERS, Provider
 
 if TYPE_CHECKING:
     from ..core.model import Model
 
 TIERS = ("fast", "capable", "deep")
-_PRESETS = {**PROVIDERS, "openai-chat": PROVIDERS["openai"]}
+_PRESETS = {**PROVIDERS, "openai-chat": PROVIDERS["openai"], "local": Provider()}
 _ENVIRONMENT = {prefix: (*filter(None, [row.url_env]), *row.key_env) for prefix, row in _PRESETS.items()}
 
 
@@ -28,14 +28,21 @@ def resolve(spec: str) -> Model:
                 f'the tier "{tier}" is not mapped to a model',
                 fix=f"Set {variable} or STRETTO_MODEL to one, such as openai:gpt-5-mini.",
             )
+    prefix, name = split(spec)
+    return _build(prefix, name, *map(os.environ.get, _ENVIRONMENT[prefix]))
+
+
+def split(spec: str) -> tuple[str, str]:
+    """The provider and the name in `provider:name`. Raises `DefinitionError` unless the provider is known."""
     prefix, colon, name = spec.partition(":")
     if not colon:
         raise DefinitionError(
             f'the model "{spec}" names no provider',
             fix=f"Write provider:name, such as openai:gpt-5-mini, or a tier: {', '.join(TIERS)}.",
         )
-    prefix = prefix.strip().lower()
-    return _build(prefix, name.strip(), *map(os.environ.get, _ENVIRONMENT.get(prefix, ())))
+    if (prefix := prefix.strip().lower()) not in _ENVIRONMENT:
+        raise DefinitionError(f'there is no model provider "{prefix}"', fix=suggest(prefix, _ENVIRONMENT))
+    return prefix, name.strip()
 
 
 @lru_cache(maxsize=256)
@@ -55,6 +62,4 @@ def _build(prefix: str, name: str, *_environment: str | None) -> Model:
             return OpenAIChat(name)
         case "anthropic":
             return Anthropic(name)
-        case _ if prefix in PROVIDERS:
-            return OpenAIChat(name, provider=prefix)
-    raise DefinitionError(f'there is no model provider "{prefix}"', fix=suggest(prefix, [*_PRESETS, "local"]))
+    return OpenAIChat(name, provider=prefix)

@@ -25,14 +25,9 @@ def describe_client(client: Any, provider: str | None) -> tuple[str, str | None]
             fix="Pass one such as openai.AsyncOpenAI() or anthropic.AsyncAnthropic().",
         )
     kind = type(client).__name__
-    cloud = (
-        "azure"
-        if "Azure" in kind
-        else "anthropic"
-        if kind.startswith("AsyncAnthropic") and kind != "AsyncAnthropic"
-        else None
-    )
-    return str(client.base_url), provider or cloud
+    if not provider and kind != "AsyncAnthropic":  # as against AsyncAnthropicBedrock and its like
+        provider = "azure" if "Azure" in kind else "anthropic" if kind.startswith("AsyncAnthropic") else None
+    return str(client.base_url), provider
 
 
 class SDKTransport:

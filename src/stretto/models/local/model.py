@@ -52,9 +52,7 @@ class LocalModel:
 
     async def complete(self, request: Request) -> Reply:
         if base.forbid_requests:  # before a download, which the client's own check would come too late for
-            raise DefinitionError(
-                f"{self.name} was asked to run while requests are forbidden", fix="Use a model from stretto.testing."
-            )
+            raise base.forbidden(self.name)
         if any(message.files for message in request.messages):
             raise DefinitionError(f"{self.name} reads only text", fix="Use another model for images and PDFs.")
         server = _servers.setdefault(self._settings, _Server(*self._settings))
