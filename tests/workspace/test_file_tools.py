@@ -10,7 +10,8 @@ from hypothesis import given, settings, strategies as st
 from stretto import Sequential
 from stretto.errors import BadInput, Blocked
 from stretto.testing import ScriptedModel, ToolCall
-from stretto.workspace import AGENTS, TOOLS, Workspace, bundled_agent, front_matter
+from stretto.workspace import TOOLS, Workspace, bundled_agent
+from stretto.workspace.bundle import AGENTS, front_matter
 from stretto.workspace.document import Document
 from stretto.workspace.matching import regex, sieve
 
@@ -269,7 +270,5 @@ def test_front_matter_is_split_as_people_save_it(text):
 
 
 def test_importing_the_package_loads_nothing_heavy():
-    code = (
-        "import sys, stretto.workspace as w; w.DEFAULT_ROLES; print({'pydantic', 're2', 'ruamel'} & set(sys.modules))"
-    )
+    code = "import sys, stretto.workspace.bundle; print({'pydantic', 're2', 'ruamel'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -218,6 +218,13 @@ async def test_what_setup_makes_is_there_but_not_committed(project):
     assert project.git("ls-tree", "--name-only", result.branch) == "colour.txt"
 
 
+async def test_the_repository_may_itself_be_a_linked_worktree(project, tmp_path):
+    project.git("worktree", "add", "--detach", str(tmp_path / "my trée"))
+    result = await Worktree([red], repo=tmp_path / "my trée").run("Paint it.")
+    assert project.git("show", f"{result.branch}:colour.txt") == "red"
+    assert len(project.git("worktree", "list").splitlines()) == 2
+
+
 FINDINGS = [Finding("a b.py", 1, "One."), Finding("c.py", 1, "Two."), Finding("a b.py", 2, "Three.")]
 
 
@@ -260,19 +267,19 @@ async def test_a_lock_that_a_dead_git_left_in_the_runs_own_worktree_is_removed(p
     [
         ("worktree add", 'git "$@"; : > .git/worktrees/$(ls .git/worktrees)/commondir'),
         ("--message Merge", 'git "$@"; git rev-parse HEAD^2 > "$(git rev-parse --git-path MERGE_HEAD)"'),
-        ("add --all", f"mkdir new; touch new/{DRAFT}1"),
+        ("add --all", f"touch docs/{DRAFT}1"),
     ],
 )
 async def test_what_a_kill_leaves_half_done_is_put_right(project, tmp_path, monkeypatch, command, half_done):
     once = f'case "$*" in *"{command}"*) mkdir {tmp_path}/cut && {{ {half_done}; exit 1; }};; esac'
     (shim := tmp_path / "git").write_text(f'#!/bin/sh\nPATH=${{PATH#*:}}\n{once}\nexec git "$@"')
     shim.chmod(0o755)
-    worktree = Worktree([red])
+    worktree = Worktree([writer("author", {"docs/guide.md": "Guide."})])
     with monkeypatch.context() as patch, pytest.raises(StrettoError) as caught:
         patch.setenv("PATH", str(tmp_path), prepend=":")
         await worktree.run("Paint it.")
     branch = (await worktree.resume(caught.value.result.run_id)).branch
-    assert project.git("ls-tree", "--name-only", branch) == "colour.txt"
+    assert project.git("ls-tree", "-r", "--name-only", branch) == "colour.txt\ndocs/guide.md"
     assert project.git("rev-list", "--count", branch) == "3"
     assert [*Path(".git/worktrees").glob("*"), *folder(branch).parent.glob("*")] == []
 

@@ -1,10 +1,4 @@
-from .bundle import (
-    AGENTS as AGENTS,
-    DEFAULT_ROLES as DEFAULT_ROLES,
-    FLOWS as FLOWS,
-    bundled_agent as bundled_agent,
-    front_matter as front_matter,
-)
+from .bundle import bundled_agent as bundled_agent
 from .findings import Assessment as Assessment, Finding as Finding, Report as Report
 from .lessons import Lessons as Lessons
 from .place import Workspace as Workspace

@@ -8,6 +8,8 @@ from os import PathLike
 from typing import Any, get_args
 from unicodedata import normalize
 
+from typing_extensions import TypeVar
+
 from ..agents.handoff import missed_material
 from ..core import BadInput, Flow, FlowLike, Result, TooFewSucceeded, configure, emit, warn
 from ..patterns.briefs import Brief, Wording
@@ -19,6 +21,8 @@ from .document import Document
 from .findings import ASSESSMENT, Finding, Report, Severity
 from .folder import Snapshot
 from .git import Git, located, repeatable
+
+Reported = TypeVar("Reported", default=Report, covariant=True)
 
 _ANSWER = (
     "The diffs give each line's number after the change, and any tools you have show the files after it. "
@@ -42,7 +46,7 @@ class Pinned:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Review(Flow[Any, Report]):
+class Review(Flow[Any, Reported]):
     """Two reviewers read a change once, and code decides the outcome. Only `CLEAN` is verified.
 
     The input is "BASE..HEAD", or a mapping of `base`, `head` and `spec`. As in a pull request, the change is what
@@ -73,7 +77,7 @@ class Review(Flow[Any, Report]):
     def max_calls(self, count: Count) -> float:
         return sum(most_calls(reviewer, count) for reviewer in self.children)
 
-    async def execute(self, input: Any) -> Result[Report]:
+    async def execute(self, input: Any) -> Result[Any]:
         base, head, spec = _request(input)
         pinned = await pin(self.repo, base, head, self.max_chars)
         configure(cwd=pinned.root, commit=pinned.head)

@@ -9,6 +9,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from typing_extensions import TypeVar
+
 from ..core import (
     MAX_CONCURRENT,
     AnyFlow,
@@ -48,12 +50,13 @@ RESOLVE = (
 CHECK = "Judge whether the files in your workspace do all that the task asks."
 REVIEW = "Judge whether these changes, taken together, do the task. Any tools you have show the files after them."
 
+Branch = TypeVar("Branch", default=str, covariant=True)
 Jobs = dict[str, tuple[AnyFlow, Any]]
 """Each writer's name, flow and task."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class WorktreeResult(Result[str]):
+class WorktreeResult(Result[Branch]):
     branch: str = ""
     """The integration branch, which is also the output."""
     base: str = ""
@@ -64,7 +67,7 @@ class WorktreeResult(Result[str]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Worktree(Flow[Any, str, WorktreeResult]):
+class Worktree(Flow[Any, Branch, WorktreeResult[Branch]]):
     """Gives each writer a branch and a git worktree, merges the branches in order, and checks the result.
 
     The user's checkout is never changed. A failure raises `NotIntegrated` and keeps every branch and worktree;
@@ -116,7 +119,7 @@ class Worktree(Flow[Any, str, WorktreeResult]):
         others = [*[self.integrator, self.setup] * len(writers), self.check, self.setup]
         return sum(map(count, [*writers, *others])) + most_calls(self.reviewer, count)
 
-    async def execute(self, input: Any) -> WorktreeResult:
+    async def execute(self, input: Any) -> WorktreeResult[Any]:
         jobs, start = self._jobs(input), self.base or _report(input).get("head", "HEAD")
         base, run = await trees.pin(self.repo, start, self.allow_dirty), f"{int(await random() * 16**8):08x}"
         if base.untracked:
