@@ -5,7 +5,7 @@ const { Client } = load("@modelcontextprotocol/client");
 const { StdioClientTransport } = load("@modelcontextprotocol/client/stdio");
 
 async function main() {
-  const seen = { progress: 0, asked: [] };
+  const seen = { asked: [] };
   const client = new Client(
     { name: "test", version: "1" },
     { capabilities: { elicitation: { form: {} } }, versionNegotiation: { mode } },
@@ -19,15 +19,17 @@ async function main() {
     JSON.parse((await client.callTool({ name, arguments: args }, options)).content[0].text);
 
   seen.version = client.getNegotiatedProtocolVersion();
-  seen.run = (await call("run_flow", { flow: "twice", input: "go" }, { onprogress: () => seen.progress++ })).output;
+  seen.run = (await call("run_flow", { flow: "twice", input: "go" })).output;
   seen.refusal = (await call("run_flow", { flow: "twice", input: "go", max_calls: 1 })).error.code;
   seen.approved = (await call("run_flow", { flow: "publish", input: "go" })).output;
 
   const stop = new AbortController();
-  const onprogress = ({ message }) => message.endsWith("writer started") && stop.abort();
+  const onprogress = ({ message }) => (seen.progress = message).endsWith("writer started") && stop.abort();
   await call("run_flow", { flow: "writer", input: "hang" }, { signal: stop.signal, onprogress }).catch(() => {});
-  do seen.cancelled = (await call("inspect_run", {})).runs[0].status;
-  while (seen.cancelled === "running");
+  // Progress can be reported before the run is on disk.
+  const [, id] = seen.progress.match(/^run (\w+)/);
+  do seen.cancelled = (await call("inspect_run", {})).runs.find((run) => run.run_id === id)?.status;
+  while (!seen.cancelled || seen.cancelled === "running");
 
   await client.close();
   console.log(JSON.stringify(seen));

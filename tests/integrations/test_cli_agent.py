@@ -1,5 +1,6 @@
 """A command-line agent as a flow."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -55,12 +56,16 @@ async def test_a_failure_shows_its_message_and_is_not_repeated_unasked():
 
 
 @pytest.mark.live
-async def test_a_timeout_ends_the_program(tmp_path):
+async def test_a_timeout_ends_the_program(tmp_path, skip_ahead):
+    (pid := tmp_path / "pid").touch()
+    code = "print(os.getpid(), file=open('pid', 'w'), flush=True); time.sleep(600)"
+    handle = program(code, cwd=str(tmp_path), timeout=100).start("go")
+    while not pid.read_text():
+        await asyncio.sleep(0.02)
+    skip_ahead(100)
     with pytest.raises(FlowTimeout):
-        await program(
-            "print(os.getpid(), file=open('pid', 'w'), flush=True); time.sleep(60)", cwd=str(tmp_path), timeout=1
-        )("go")
-    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+        await handle.result()
+    assert not psutil.pid_exists(int(pid.read_text()))
 
 
 async def test_an_answer_is_never_cut_silently():

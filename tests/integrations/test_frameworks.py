@@ -1,6 +1,7 @@
 """The adapters, on the real packages. They take seconds to import, so all of this is `live`."""
 
 import asyncio
+import gc
 import json
 import subprocess
 import sys
@@ -102,6 +103,7 @@ async def test_an_agent_that_failed_after_using_a_tool_is_not_repeated_unasked(m
 async def test_cancelling_stops_the_request_and_keeps_what_was_used(make, send):
     asked = threading.Event()
     with Server(MAIL, lambda _: (asked.set(), server.closing.wait(), "late")[2]) as server:
+        gc.collect()  # the OpenAI clients of earlier tests each start a task when they are freed
         store, before = MemoryStore(), asyncio.all_tasks()
         handle = make(server.url, [send]).start("mail", store=store)
         await asyncio.to_thread(asked.wait)

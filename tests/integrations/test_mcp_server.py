@@ -127,14 +127,16 @@ async def test_a_caller_can_lower_the_limits_and_cannot_raise_them():
     assert (again["error"]["code"], again["cost"]["calls"]) == ("budget_exceeded", 2)
 
 
-async def test_a_run_stops_at_the_servers_time_limit_and_can_be_resumed():
+async def test_a_run_stops_at_the_servers_time_limit_and_can_be_resumed(skip_ahead):
     async def slow_once(request):
         asked.append(request)
-        await asyncio.sleep(60 * (len(asked) == 1))
+        if len(asked) == 1:
+            skip_ahead(60)
+            await asyncio.Event().wait()
         return "late"
 
     asked = []
-    async with assistant(slow_once, seconds=0.5) as a:
+    async with assistant(slow_once, seconds=60) as a:
         reply = await a.run({"agents": {"main": {"timeout": 9999}}})
         assert reply["error"]["code"] == "timeout"
         assert (await a.call("resume_run", run_id=reply["run_id"]))["output"] == "late"
@@ -340,7 +342,7 @@ def test_the_typescript_client_drives_the_same(model, node_modules, mode):
     script = Path(__file__).with_name("client.cjs")
     printed = subprocess.check_output(["node", script, node_modules, mode, json.dumps(launch(model))])
     seen = json.loads(printed)
-    assert seen.pop("progress") > 0
+    assert seen.pop("progress").endswith(": writer started")
     assert seen.pop("version").startswith("2025" if mode == "legacy" else "2026")
     assert seen == {
         "run": "go!!",
@@ -363,12 +365,14 @@ async def test_the_person_can_approve_an_inline_command_from_a_terminal(model):
 @live
 @pytest.mark.parametrize("leave", ["close", "terminate"])
 async def test_a_server_that_is_shut_down_ends_its_commands(model, leave):
-    sleeper = {"command": {"argv": [sys.executable, "-S", "-c", "import time; time.sleep(60)"]}}
+    sleeper = {"command": {"argv": [sys.executable, "-S", "-c", "import time; open('started', 'w'); time.sleep(600)"]}}
+    others = set(psutil.Process().children())
     async with Client(StdioServerParameters(**launch(model)), elicitation_callback=person(True)) as client:
-        (process,) = [child for child in psutil.Process().children() if "mcp" in child.cmdline()]
+        (process,) = set(psutil.Process().children()) - others
         running = asyncio.create_task(Assistant(client).run(sleeper))
-        while not (commands := process.children()):
+        while not Path("started").exists():
             await asyncio.sleep(0.05)
+        commands = process.children()
         if leave == "terminate":
             process.terminate()
             await asyncio.wait([running])

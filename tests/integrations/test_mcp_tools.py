@@ -35,7 +35,12 @@ class Pids:
 
     @property
     def alive(self):
-        return [pid for pid in self.all if psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie"]
+        noted = self.all
+        return [p.pid for p in psutil.process_iter(["status"]) if p.pid in noted and p.info["status"] != "zombie"]
+
+    async def reach(self, count):
+        while len(self.all) < count:
+            await asyncio.sleep(0.02)
 
 
 @pytest.fixture
@@ -119,10 +124,14 @@ async def test_agents_side_by_side_or_in_an_open_block_share_one_server(pids):
 
 @live
 @pytest.mark.parametrize(
-    ("tool", "said"), [("crash", "out of cheese"), ("hang", "within timeout=5 s"), ("huge", "10,000,000 bytes")]
+    ("tool", "said"), [("crash", "out of cheese"), ("hang", "within timeout=60 s"), ("huge", "10,000,000 bytes")]
 )
-async def test_a_server_that_misbehaves_gives_a_clear_error_and_is_replaced(pids, tool, said):
-    result = await caller(MCPServer(COMMAND, name="shop", timeout=5), ToolCall(tool), ADD).run("go")
+async def test_a_server_that_misbehaves_gives_a_clear_error_and_is_replaced(pids, skip_ahead, tool, said):
+    handle = caller(MCPServer(COMMAND, name="shop"), ToolCall(tool), ADD).start("go")
+    if tool == "hang":
+        await pids.reach(2)
+        skip_ahead(60)
+    result = await handle.result()
     failure, added = result.output
     assert "the MCP server shop" in failure
     assert said in failure
@@ -134,8 +143,7 @@ async def test_a_server_that_misbehaves_gives_a_clear_error_and_is_replaced(pids
 async def test_a_cancelled_call_ends_the_server_and_is_not_repeated_unasked(pids):
     agent, store = caller(MCPServer(COMMAND), ToolCall("hang")), MemoryStore()
     handle = agent.start("go", store=store)
-    while len(pids.all) < 2:
-        await asyncio.sleep(0.02)
+    await pids.reach(2)
     await handle.cancel()
     assert pids.alive == []
     (question,) = (await agent.resume(handle.run_id, store=store)).pending
@@ -146,14 +154,18 @@ async def test_a_cancelled_call_ends_the_server_and_is_not_repeated_unasked(pids
     ("code", "said"),
     [
         ("raise SystemExit('no config')", "exited, saying: no config"),
-        pytest.param("import time; time.sleep(60)", "did not answer", marks=live),
+        pytest.param("import time; time.sleep(600)", "did not answer", marks=live),
         pytest.param("while True: print('x' * 99999, end='')", "more than 10,000,000 bytes", marks=live),
     ],
 )
-async def test_a_server_that_never_comes_up_fails_the_agent(pids, code, said):
+async def test_a_server_that_never_comes_up_fails_the_agent(pids, skip_ahead, code, said):
     noting = f"import os; print(os.getpid(), file=open(os.environ['PIDS'], 'a'), flush=True)\n{code}"
+    handle = caller(MCPServer([sys.executable, "-c", noting])).start("go")
+    if said == "did not answer":
+        await pids.reach(1)
+        skip_ahead(60)
     with pytest.raises(MCPFailed, match=said):
-        await caller(MCPServer([sys.executable, "-c", noting], timeout=2))("go")
+        await handle.result()
     assert (len(pids.all), pids.alive) == (1, [])
 
 
@@ -181,6 +193,7 @@ async def test_tools_come_over_http_too_with_the_same_cap(pids, replies):
     with subprocess.Popen([*COMMAND, str(port), replies]) as process:
         try:
             while not any(c.status == "LISTEN" for c in psutil.Process(process.pid).net_connections()):
+                assert process.poll() is None
                 time.sleep(0.05)
             failure, added = await caller(MCPServer(url=f"http://127.0.0.1:{port}/mcp"), ToolCall("huge"), ADD)("go")
         finally:

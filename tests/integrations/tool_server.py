@@ -37,7 +37,7 @@ def refuse() -> str:
 
 @server.tool()
 def crash() -> str:
-    note(subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"]).pid)
+    note(subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"]).pid)
     print("out of cheese", file=sys.stderr, flush=True)
     os._exit(3)
 
@@ -45,7 +45,7 @@ def crash() -> str:
 @server.tool()
 async def hang() -> str:
     note(os.getpid())
-    time.sleep(60)
+    time.sleep(600)
 
 
 @server.tool(structured_output=False)
