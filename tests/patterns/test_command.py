@@ -1,8 +1,6 @@
 import asyncio
-import contextlib
 import os
 import sys
-import time
 
 import psutil
 import pytest
@@ -101,20 +99,34 @@ async def test_a_program_that_ignores_a_large_input_and_prints_invalid_bytes_sti
 
 
 def is_running(pid):
-    """After a moment's grace, since a process that has been killed takes one to go."""
-    with contextlib.suppress(psutil.NoSuchProcess):
-        for _ in range(100):
-            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
-                return False
-            time.sleep(0.01)
-        return True
-    return False
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.005)
+
+
+async def past_its_timeout(call, ready, monkeypatch):
+    """Runs the clock 1,000 times as fast once the program has made the file `ready`, however long that took."""
+    monkeypatch.setattr(processes, "GRACE", 60_000)
+    task, loop = asyncio.create_task(call), asyncio.get_running_loop()
+    await until(ready.exists)
+    now, began = loop.time, loop.time()
+    monkeypatch.setattr(loop, "time", lambda: began + 1000 * (now() - began))
+    while not task.done():
+        await asyncio.sleep(0.005)
+    return await task
 
 
 @posix
 async def test_a_background_child_neither_holds_it_up_nor_outlives_it():
     result = await Command(["sh", "-c", "sleep 600 & echo $!"]).run(None)
-    assert not is_running(int(result.output))
+    await until(lambda: not is_running(int(result.output)))
 
 
 @posix
@@ -123,25 +135,27 @@ async def test_cancelling_twice_still_ends_a_group_that_ignores_sigterm(tmp_path
     task = asyncio.create_task(
         Command(["sh", "-c", "trap '' TERM; sleep 600 & echo $! > p; mv p pid; wait"], cwd=tmp_path).run(None)
     )
-    while not (tmp_path / "pid").exists():
-        await asyncio.sleep(0.005)
+    await until((tmp_path / "pid").exists)
     task.cancel()
     await asyncio.sleep(0.02)
     task.cancel()
     await asyncio.wait([task])
-    assert task.cancelled() and not is_running(int((tmp_path / "pid").read_text()))
+    assert task.cancelled()
+    await until(lambda: not is_running(int((tmp_path / "pid").read_text())))
 
 
 @posix
-async def test_a_timeout_lets_the_program_clean_up(tmp_path):
+async def test_a_timeout_lets_the_program_clean_up(tmp_path, monkeypatch):
+    command = Command(["sh", "-c", "trap ': > clean; exit' TERM; : > ready; while :; do :; done"], cwd=tmp_path)
     with pytest.raises(FlowTimeout):
-        await Command(["sh", "-c", "trap 'touch clean' TERM; sleep 600 & wait"], cwd=tmp_path, timeout=0.3).run(None)
+        await past_its_timeout(command.replace(timeout=60).run(None), tmp_path / "ready", monkeypatch)
     assert (tmp_path / "clean").exists()
 
 
 @posix
-async def test_a_process_with_its_own_timeout_gives_what_it_wrote():
-    ended = await Process(["sh", "-c", "echo so far; sleep 600"], timeout=0.3).run()
+async def test_a_process_with_its_own_timeout_gives_what_it_wrote(tmp_path, monkeypatch):
+    process = Process(["sh", "-c", "echo so far; : > ready; exec sleep 600"], cwd=str(tmp_path), timeout=60)
+    ended = await past_its_timeout(process.run(), tmp_path / "ready", monkeypatch)
     assert (ended.stdout, ended.timed_out, ended.ok) == ("so far\n", True, False)
 
 
@@ -151,8 +165,7 @@ async def test_only_an_idempotent_command_is_repeated_unasked(idempotent, status
     command = Command(["sh", "-c", "test -e began || { touch began; sleep 600; }"], cwd=tmp_path, idempotent=idempotent)
     store = MemoryStore()
     task = asyncio.create_task(command.run(None, store=store, run_id="r"))
-    while not (tmp_path / "began").exists():
-        await asyncio.sleep(0.005)
+    await until((tmp_path / "began").exists)
     task.cancel()
     await asyncio.wait([task])
     assert (await command.resume("r", store=store)).status == status

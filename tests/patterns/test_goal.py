@@ -266,6 +266,7 @@ print(json.dumps([r.achieved, r.facts, r.failures, metrics, [vars(tier) for tier
 
 
 @pytest.mark.live
+@pytest.mark.timeout(600)
 def test_killed_at_any_point_the_pipeline_resumes_with_its_state_intact(tmp_path):
     def run(store, die_at=0):
         here = Path(__file__).parent

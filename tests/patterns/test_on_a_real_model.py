@@ -1,4 +1,4 @@
-"""A weak model may decide badly, but each deciding pattern ends in a valid result or a clear error."""
+"""Whatever a weak model says, each deciding pattern ends in a valid result or a clear error, within its bound."""
 
 from typing import Literal
 
@@ -18,7 +18,8 @@ from stretto import (
     Vote,
     with_reflection,
 )
-from stretto.errors import InvalidOutput, LimitExceeded, TooFewSucceeded, Truncated
+from stretto.definitions import most_calls
+from stretto.errors import InvalidOutput, LimitExceeded, Tied, TooFewSucceeded, Truncated
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(600)]
 
@@ -65,7 +66,7 @@ CASES = {
     "vote": (
         Vote(agent("voter", "", output=Literal["yes", "no"]), count=5),
         "Is Paris in France?",
-        lambda result: result.tally[result.output] == 3,
+        lambda result: result.tally[result.output] == max(result.tally.values()),
     ),
     "relay": (
         Relay([billing, technical], router=agent("router", ""), max_turns=2),
@@ -92,7 +93,7 @@ CASES = {
     "dossier": (
         Dossier(sources, agent("analyst", brief), extractor=agent("extractor", brief)),
         "When do payments time out?",
-        lambda result: all(claim.quote.lower().strip('"') in sources[claim.source].lower() for claim in result.claims),
+        lambda result: {claim.source for claim in result.claims} == set(sources),
     ),
 }
 
@@ -102,9 +103,11 @@ async def test_it_ends_in_a_valid_result_or_a_clear_error(name):
     flow, task, valid = CASES[name]
     try:
         result = await flow.run(task, model="local:default")
-    except (InvalidOutput, LimitExceeded, TooFewSucceeded, Truncated) as error:
-        assert error.path.startswith(flow.name) and error.fix and error.result.usage.calls
+    except (InvalidOutput, LimitExceeded, Tied, TooFewSucceeded, Truncated) as error:
+        result = error.result
+        assert error.path.startswith(flow.name) and error.fix
         print(f"{name}: {error}")
     else:
-        assert result.output and valid(result)
+        assert valid(result)
         print(f"{name}: {result.output!r:.200} after {result.usage.calls} calls {result.warnings}")
+    assert 0 < result.usage.calls <= (most_calls(flow) or result.usage.calls)

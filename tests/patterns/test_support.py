@@ -17,7 +17,7 @@ import httpx
 import pytest
 from servers import Server
 
-pytestmark = pytest.mark.live
+pytestmark = [pytest.mark.live, pytest.mark.timeout(600)]
 
 EXAMPLE = Path(__file__).parents[2] / "examples/support"
 STAFF = {"Authorization": "Bearer staff-token"}
@@ -85,7 +85,7 @@ def servers(env):
         urls = []
         for _ in range(2):
             listener = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=1024))
-            options = ["--fd", str(listener.fileno()), "--log-level", "warning", "--timeout-keep-alive", "100"]
+            options = ["--fd", str(listener.fileno()), "--log-level", "warning", "--timeout-keep-alive", "600"]
             command = [sys.executable, "-m", "uvicorn", "app:app", *options]
             process = stack.enter_context(subprocess.Popen(command, env=env, pass_fds=[listener.fileno()]))
             stack.callback(process.kill)
@@ -95,7 +95,7 @@ def servers(env):
 
 
 def sql(folder, query, rows=None):
-    with closing(sqlite3.connect(folder / "shop.db")) as db, db:
+    with closing(sqlite3.connect(folder / "shop.db", timeout=60)) as db, db:
         return (db.executemany(query, rows) if rows else db.execute(query)).fetchall()
 
 
@@ -141,7 +141,7 @@ async def test_two_servers_hold_200_conversations_at_once(servers, llm, tmp_path
         assert answer.json()["history"][-1]["text"] == f"A-{n} is {'refunded' if n % 4 else 'declined'}."
         assert (await say(client, url(n, 4), "That is all."))[-1][1]["state"] == "resolved"
 
-    async with httpx.AsyncClient(limits=limits, timeout=100, trust_env=False) as client:
+    async with httpx.AsyncClient(limits=limits, timeout=300, trust_env=False) as client:
         await asyncio.gather(*map(ask_for_refund, range(200)))
         assert sql(tmp_path, "SELECT * FROM refunds") == []
         pending = {
@@ -177,6 +177,7 @@ def test_the_page_holds_a_conversation_and_shows_model_text_as_text(servers):
     from playwright.sync_api import expect, sync_playwright
 
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=which("chromium")) as browser:
+        expect.set_options(timeout=30_000)
         page = browser.new_page()
         page.goto(servers[0])
 

@@ -1,8 +1,11 @@
+from dataclasses import dataclass
+
 import pytest
 from patterns.cast import DOWN, clock, events, prompts, says, slow
 
-from stretto import Agent, MemoryStore, Vote
+from stretto import Agent, MemoryStore, Race, Vote
 from stretto.errors import Tied, TooFewSucceeded
+from stretto.testing import ScriptedModel
 
 pytestmark = pytest.mark.looptime
 ESSAYS = [f"This is the long and considered answer that voter number {n} gives." for n in range(3)]
@@ -79,6 +82,17 @@ async def test_prose_goes_to_the_aggregator_with_the_task():
 
 async def test_prose_needs_no_aggregator_to_be_named():
     assert (await Vote(says("voter", *ESSAYS, "merged")).run("task")).output == "merged"
+
+
+@dataclass
+class Plan:
+    text: str
+
+
+@pytest.mark.parametrize("voter", [Race([Agent("voter", output=Plan)]), Agent("voter", extract=Plan)], ids=repr)
+async def test_reconciled_prose_has_the_type_of_the_ballots(voter):
+    model = ScriptedModel([{"text": text} for text in (*ESSAYS, "merged")])
+    assert (await Vote(voter).run("task", model=model)).output == Plan("merged")
 
 
 async def test_a_failed_ballot_is_replaced_and_reported():

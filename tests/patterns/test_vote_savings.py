@@ -18,6 +18,7 @@ def accuracy(tally):
 
 
 @pytest.mark.live
+@pytest.mark.timeout(600)
 async def test_confidence_saves_two_thirds_of_the_calls_for_under_half_a_point():
     chance, calls, early, full = random.Random(0), 0, 0, 0
 

@@ -39,10 +39,6 @@ class Plan:
     unreachable: Mapping[str, Sequence[str]]
     """The nodes that would never run, each with the facts that it would lack."""
 
-    @property
-    def feasible(self) -> bool:
-        return not self.unreachable
-
 
 @dataclass(frozen=True)
 class Validation:
