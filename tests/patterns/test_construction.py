@@ -59,6 +59,8 @@ MISTAKES = {
     'named "done"': lambda: Relay({"done": a}, router=lambda: "done"),
     "max_subtasks=0": lambda: Orchestrate(a, b, c, max_subtasks=0),
     "Pass it as judge=": lambda: Loop(a, until=b),
+    "judge_prompt=None cannot be used": lambda: Loop(a, judge=b, judge_prompt=None),
+    "router_prompt is not a plain function": lambda: Route(a, [b], router_prompt=later),
     "beam_width=4": lambda: Search(a, b, beam_width=4),
     "target=900": lambda: Search(a, b, target=900),
     "two sources": lambda: Dossier({"only": "text"}, a),

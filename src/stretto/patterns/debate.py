@@ -28,7 +28,7 @@ from ..core import (
 from .briefs import Brief, Parts, Wording, stand_in
 from .decisions import SCORE, TEXT, Form, Parser, decide, enum, field, most_calls, one_of, record, text_of
 from .merging import survivors
-from .options import Count, Final, Made, members, set_flows
+from .options import Count, Final, Made, Positive, check_options, members, set_flows
 
 OPEN = "Give your proposal for the task, and your strongest reasons for it."
 REBUT = (
@@ -79,8 +79,8 @@ class Debate(Flow[In, Final, DebateResult[Final]], Generic[In, Made, Final]):
     judge: FlowLike | None = None
     """By default, an agent on the first advocate's model."""
     _: KW_ONLY
-    max_rounds: int = 2
-    max_concurrent: int = tuning(MAX_CONCURRENT)
+    max_rounds: Positive = 2
+    max_concurrent: Positive = tuning(MAX_CONCURRENT)
     parse_judgement: Parser | None = None
     opening_prompt: Wording = OPEN
     rebuttal_prompt: Wording = REBUT
@@ -88,12 +88,10 @@ class Debate(Flow[In, Final, DebateResult[Final]], Generic[In, Made, Final]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_options(self)
         self._set(advocates=(advocates := members(self.advocates)))
         self._require(len(advocates) > 1, "it needs at least two advocates", "Write Debate([first, second]).")
         set_flows(self, "judge", idempotent=True)
-        self._inline("parse_judgement")
-        self._count("max_rounds")
-        self._count("max_concurrent")
 
     @cached_property
     def _judge(self) -> AnyFlow:

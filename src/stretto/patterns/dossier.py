@@ -31,7 +31,7 @@ from ..core import (
 from .briefs import Brief, Parts, Wording, stand_in
 from .decisions import Query, decide, decide_all, most_calls
 from .evidence import EXTRACT, Claim, Finding, comparable, is_quoted, report, synthesis
-from .options import Count, set_flows
+from .options import Count, Positive, check_options, set_flows
 
 Text = TypeVar("Text", default=str, covariant=True)
 READ = (
@@ -67,17 +67,17 @@ class Dossier(Flow[Any, Text, DossierResult[Text]]):
     _: KW_ONLY
     extractor: FlowLike | None = None
     """Finds the claims in one source. By default, an agent on the synthesizer's model."""
-    max_concurrent: int = tuning(MAX_CONCURRENT)
+    max_concurrent: Positive = tuning(MAX_CONCURRENT)
     extractor_prompt: Wording = READ
     synthesizer_prompt: Wording = RECONCILE
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_options(self)
         given = self.sources if isinstance(self.sources, Mapping) else by_name(self.sources)
         self._set(sources={name: s if isinstance(s, str) else as_flow(s) for name, s in given.items()})
         self._require(len(given) > 1, "it needs at least two sources", 'Write Dossier({"a": first, "b": second}, ...).')
         set_flows(self, "synthesizer", "extractor", idempotent=True)
-        self._count("max_concurrent")
 
     @cached_property
     def _extractor(self) -> AnyFlow:

@@ -11,7 +11,7 @@ from ..core import Flow, FlowLike, Giving, In, LimitExceeded, Out, Result, as_fl
 from .briefs import Brief, Wording, the_task
 from .checks import JUDGE, holds, judge
 from .decisions import Verdict, most_calls
-from .options import Count, Final, Made, set_flows
+from .options import Count, Final, Made, Positive, check_options, set_flows
 from .templates import condition
 
 GO_ON = "Do the task, going on from your previous result if there is one. Give the whole result so far."
@@ -43,15 +43,15 @@ class Loop(Flow[In, Final, LoopResult[Final]], Generic[In, Made, Final]):
     judge: FlowLike | None = None
     until: str | Callable[..., Any] | None = None
     """A function of the output (and the iteration), or a condition over `input`, `output` and `iteration`."""
-    max_iterations: int = tuning(5)
+    max_iterations: Positive = tuning(5)
     body_prompt: Wording = GO_ON
     judge_prompt: Wording = JUDGE
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_options(self)
         set_flows(self, "body")
         set_flows(self, "judge", idempotent=True)
-        self._count("max_iterations")
         self._require(not isinstance(self.until, Flow), "until is a flow", "Pass it as judge=.")
         if isinstance(self.until, str):
             condition(self.until, ("input", "output", "iteration"))

@@ -28,7 +28,7 @@ from ..core.text import searcher
 from .briefs import Brief, Wording
 from .checks import failed_check, holds
 from .command import CommandResult
-from .options import Count, require_choice, require_range, set_flows
+from .options import Count, Positive, check_options, require_choice, require_range, set_flows
 
 REACT = "A probe has made this observation, which is what it was watching for. Act on it as the task says."
 
@@ -68,16 +68,16 @@ class Monitor(Flow[In, Out, MonitorResult[Out]]):
     trigger: str | re.Pattern[str] | Callable[..., Any] = "success"
     """One of "success" and "failure", a regular expression for the output, or a function of any output it gives."""
     interval: float = 10.0
-    max_checks: int = tuning(6)
+    max_checks: Positive = tuning(6)
     on_exhausted: Literal["raise", "accept_last"] = "raise"
     """With "accept_last", a trigger that never fires gives the last observation's output, and `triggered` is False."""
     reactor_prompt: Wording = REACT
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_options(self)
         set_flows(self, "probe", idempotent=True)
         set_flows(self, "reactor")
-        self._count("max_checks")
         require_range(self, "interval", 0)
         require_choice(self, "on_exhausted")
         self._require(not isinstance(self.trigger, Flow), "the trigger is a flow", "Put it after the probe, with >>.")

@@ -20,6 +20,21 @@ Final = TypeVar("Final", default=Made, covariant=True)
 """The pattern's output. Only `extract=` says what it is, so without that a type checker falls back on the default."""
 Count = Callable[[FlowLike | None], float]
 """Gives the most model calls that one call of a slot can make: 0 if it is empty, and infinity if that is unknown."""
+Positive = int
+"""A whole number from 1 up, which `check_options` sees to."""
+
+
+def check_options(flow: AnyFlow) -> None:
+    """Refuse a field that is not what its annotation says: `Positive`, a `Wording` or a `Parser`."""
+    for field in dataclasses.fields(flow):
+        kind, given = str(field.type).removesuffix(" | None"), getattr(flow, field.name)
+        if kind == "Positive":
+            flow._count(field.name)
+        elif kind in ("Wording", "Parser") and given is not field.default:
+            usable = callable(given) or (kind == "Wording" and isinstance(given, str))
+            fix = "Give text, or a function of the material." if kind == "Wording" else "Give a function of the output."
+            flow._require(usable, f"{field.name}={given!r:.60} cannot be used", fix)
+            flow._inline(field.name)
 
 
 def require_choice(flow: AnyFlow, *names: str) -> None:

@@ -17,7 +17,7 @@ from .dag import Dag
 from .decisions import TEXT, Form, Verdict, array, decide, field, fields_of, listed, most_calls, record, text_of
 from .merging import collect_outputs
 from .node import Context, Node
-from .options import Count, Final, Made, require_choice, set_flows
+from .options import Count, Final, Made, Positive, check_options, require_choice, set_flows
 
 PLAN = (
     "Split the goal into as few subtasks as it needs, each of which one worker can do alone. Number them from 1. "
@@ -58,9 +58,9 @@ class Orchestrate(Flow[In, Final, OrchestrateResult[Final]], Generic[In, Made, F
     verify_policy: Literal["revise", "note", "fail"] = "revise"
     """For an answer that does not pass. If it never does, "fail" raises, and the others give `verified=False`."""
     max_revisions: int = 1
-    max_subtasks: int = 8
+    max_subtasks: Positive = 8
     """A longer plan goes back to the planner."""
-    max_concurrent: int = tuning(MAX_CONCURRENT)
+    max_concurrent: Positive = tuning(MAX_CONCURRENT)
     """A worker that can write does one subtask at a time."""
     planner_prompt: Wording = PLAN
     worker_prompt: Wording = WORK
@@ -69,11 +69,11 @@ class Orchestrate(Flow[In, Final, OrchestrateResult[Final]], Generic[In, Made, F
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_options(self)
         set_flows(self, "worker", "synthesizer")
         set_flows(self, "planner", "verify", idempotent=True)
         require_choice(self, "verify_policy")
-        for name, least in (("max_revisions", 0), ("max_subtasks", 1), ("max_concurrent", 1)):
-            self._count(name, least)
+        self._count("max_revisions", 0)
 
     @property
     def _attempts(self) -> int:

@@ -29,7 +29,7 @@ from .checks import JUDGE, holds, judge
 from .decisions import blame_agents, most_calls
 from .facts import truth
 from .merging import survivors
-from .options import Count, Final, Made, members, require_range
+from .options import Count, Final, Made, Positive, check_options, members, require_range
 from .templates import condition
 
 
@@ -64,15 +64,15 @@ class Race(Flow[In, Final, RaceResult[Final]], Generic[In, Made, Final]):
     """How many must be accepted before the first of them is declared the winner."""
     stagger: float | None = None
     """Seconds to wait before starting each backup. One starts at once when a contender drops out."""
-    max_concurrent: int = tuning(MAX_CONCURRENT)
+    max_concurrent: Positive = tuning(MAX_CONCURRENT)
     accept_prompt: Wording = JUDGE
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_options(self)
         self._set(contenders=members(self.contenders))
         self._require(self.contenders, "it has no contenders", "Write Race([first, second]).")
         self._count("min_success", 1, len(self.contenders))
-        self._count("max_concurrent")
         require_range(self, "stagger", 0)
         if isinstance(self.accept, str):
             condition(self.accept, ("input", "output"))

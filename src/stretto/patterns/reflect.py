@@ -12,7 +12,7 @@ from .briefs import Brief, Wording, the_task
 from .checks import JUDGE, NO_FEEDBACK, judge, review
 from .command import CheckFailed
 from .decisions import Parser, Query, Verdict, most_calls
-from .options import Count, Final, Made, members, require_choice, require_range, set_flows
+from .options import Count, Final, Made, Positive, check_options, members, require_choice, require_range, set_flows
 
 REVISE = "Revise your draft so that it meets the feedback and still does the task. Give the whole new version only."
 
@@ -63,7 +63,7 @@ class Reflect(Flow[In, Final, ReflectResult[Final]], Generic[In, Made, Final]):
     """A command or function that goes first. If it fails, no critic is asked, and its output is the feedback."""
     threshold: float | Callable[[int], float] | None = None
     """The score that passes, from 0 to 1, or a function from the iteration to it. Without one, `passed` decides."""
-    max_iterations: int = 2
+    max_iterations: Positive = 2
     on_exhausted: Literal["accept_last", "accept_best", "raise", "accept-last", "accept-best", "throw"] = "accept_last"
     on_iteration: FlowLike | None = None
     """Gets each `Iteration`. It is a step, so a resumed run does not call it again."""
@@ -75,13 +75,13 @@ class Reflect(Flow[In, Final, ReflectResult[Final]], Generic[In, Made, Final]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_options(self)
         set_flows(self, "producer")
         set_flows(self, "check", "on_iteration", idempotent=True)
         self._set(critics=members(self.critics, idempotent=True))
         self._require(self.critics or self.check, "nothing judges the draft", "Give it critics, or a check=.")
-        self._count("max_iterations")
         require_choice(self, "on_exhausted")
-        self._inline("parse_evaluation", "build_retry_input")
+        self._inline("build_retry_input")
         if callable(self.threshold):
             self._inline("threshold")
         else:

@@ -11,7 +11,7 @@ from .briefs import Brief, Parts, Wording, roster
 from .checks import consult
 from .decisions import choice, decide, most_calls
 from .node import NAMES, Context, Node
-from .options import Count, named_nodes
+from .options import Count, Positive, check_options, named_nodes
 from .templates import template
 
 DONE = "done"
@@ -41,15 +41,15 @@ class Relay(Flow[In, Out, RelayResult[Out]]):
 
     It may also be a template over the names that a `Node` sees, or a flow that decides.
     """
-    max_turns: int = tuning(10)
+    max_turns: Positive = tuning(10)
     router_prompt: Wording = NEXT
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_options(self)
         self._set(agents=named_nodes(self, self.agents))
         self._require(DONE not in self.agents, f'an agent is named "{DONE}", which ends the relay', "Rename it.")
         self._require(self.router, "it has no router", "Pass router=lambda last, history: ...")
-        self._count("max_turns")
         if isinstance(self.router, str):
             template(self.router, NAMES)
 

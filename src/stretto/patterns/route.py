@@ -10,7 +10,7 @@ from typing import Any, Generic
 from ..core import AnyFlow, Flow, FlowLike, Giving, In, Out, Result, as_flow, by_name, emit, suggest, warn
 from .briefs import Brief, Wording, roster
 from .decisions import choice, decide, most_calls
-from .options import Count, Final, Made, set_flows
+from .options import Count, Final, Made, check_options, set_flows
 
 CHOOSE = "Choose the candidate that is best suited to handle the request. Do not answer the request yourself."
 
@@ -35,6 +35,7 @@ class Route(Flow[In, Final, RouteResult[Final]], Generic[In, Made, Final]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_options(self)
         set_flows(self, "router", idempotent=True)
         self._set(candidates=(candidates := by_name(self.candidates)))
         self._require(candidates, "it has no candidates", "Write Route(router, [first, second]).")

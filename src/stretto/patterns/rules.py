@@ -31,7 +31,7 @@ from ..core import (
 )
 from ..core.references import Reference
 from .facts import Facts, Known, OfFacts, Producer, Reading, check, check_count, fields_in
-from .options import Count, numbered
+from .options import Count, Positive, check_options, numbered
 from .templates import expression, template
 
 Agents: TypeAlias = Sequence[FlowLike] | Mapping[str, FlowLike]
@@ -93,14 +93,13 @@ class Rules(Flow[Any, Known, RulesResult[Known]]):
     """Worked out in order whenever the facts change, so each can use those before it."""
     agents: Agents = ()
     """For rules that name theirs."""
-    max_steps: int | None = tuning(None)
+    max_steps: Positive | None = tuning(None)
     """The most firings: by default 50, or twice the number of rules if that is more."""
-    max_concurrent: int = tuning(MAX_CONCURRENT)
+    max_concurrent: Positive = tuning(MAX_CONCURRENT)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._count("max_steps")
-        self._count("max_concurrent")
+        check_options(self)
         rules = list(self.rules.values()) if isinstance(self.rules, Mapping) else self.rules
         listed = isinstance(rules, list | tuple) and rules and all(isinstance(rule, Rule) for rule in rules)
         self._require(listed, "it needs a list of rules", 'Write [Rule("errors > 3", debugger)].')

@@ -32,7 +32,7 @@ from ..core import (
 from .briefs import Brief, Parts, Wording, is_code
 from .decisions import TEXT, Form, Query, decide_all, field, most_calls, number, record, text_of
 from .merging import survivors
-from .options import Count, Made, require_range, set_flows
+from .options import Count, Made, Positive, check_options, require_range, set_flows
 
 Answer = TypeVar("Answer", default=Made, covariant=True)
 Final = TypeVar("Final", default=Answer, covariant=True)
@@ -82,21 +82,20 @@ class Search(Flow[In, Final, SearchResult[Final]], Generic[In, Made, Answer, Fin
     candidates: int = 3
     """In each round."""
     beam_width: int = 1
-    max_rounds: int = 2
+    max_rounds: Positive = 2
     target: float | None = None
     """Stop at this score. The result is verified if it was reached, and `verified=False` if not."""
-    max_concurrent: int = tuning(MAX_CONCURRENT)
+    max_concurrent: Positive = tuning(MAX_CONCURRENT)
     generator_prompt: Wording = GENERATE
     scorer_prompt: Wording = SCORE
     synthesizer_prompt: Wording = FINISH
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_options(self)
         set_flows(self, "generator", "synthesizer")
         set_flows(self, "scorer", idempotent=True)
         self._count("candidates", 1, MAX_CANDIDATES)
-        self._count("max_rounds")
-        self._count("max_concurrent")
         self._count("beam_width", 1, self.candidates)
         require_range(self, "target", *((0, 100) if isinstance(self.scorer, Agent) else (-math.inf, math.inf)))
 

@@ -24,7 +24,7 @@ from ..core.errors import AnswerRefused, Expired, FlowTimeout, Rejected
 from ..core.flow import Options
 from ..journal.stores import busy, open_store
 from .facts import Facts, fields_in, names
-from .options import Count
+from .options import Count, Positive, check_options
 from .states import CONTINUE, Outcome, Said, State, Transition, Turn
 
 if TYPE_CHECKING:
@@ -75,15 +75,14 @@ class StateMachine(Flow[Any, Out, StateMachineResult[Out]]):
     """By default, those with no transitions. One that has no flow to run need not be among the `states`."""
     window: int = 10
     """How many earlier messages and replies a state is shown."""
-    max_steps: int = tuning(50)
+    max_steps: Positive = tuning(50)
     """The most states between one message from the user and the next."""
-    max_turns: int = tuning(10_000)
+    max_turns: Positive = tuning(10_000)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_options(self)
         self._count("window", 0)
-        self._count("max_steps")
-        self._count("max_turns")
         given = self.states
         usable = isinstance(given, Mapping) and given and all(isinstance(state, State) for state in given.values())
         self._require(usable, "it needs a mapping of names to states", 'Write {"chat": State(agent, {"done": "end"})}.')

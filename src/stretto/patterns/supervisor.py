@@ -31,7 +31,7 @@ from ..core import (
 from .briefs import Brief, Parts, Wording, roster
 from .decisions import TEXT, Form, array, decide, enum, field, fields_of, listed, most_calls, one_of, record
 from .merging import survivors
-from .options import Count, set_flows
+from .options import Count, Positive, check_options, set_flows
 
 MANAGE = (
     'You manage these workers. If the results so far let you answer the task, the action is "complete", with no jobs '
@@ -73,10 +73,10 @@ class Supervisor(Flow[In, Out, SupervisorResult[Out]]):
     manager: FlowLike
     workers: Sequence[FlowLike] | Mapping[str, FlowLike]
     _: KW_ONLY
-    max_rounds: int = 5
-    max_jobs: int = 8
+    max_rounds: Positive = 5
+    max_jobs: Positive = 8
     """In one round."""
-    max_concurrent: int = tuning(MAX_CONCURRENT)
+    max_concurrent: Positive = tuning(MAX_CONCURRENT)
     """A round in which a worker can write runs one job at a time."""
     manager_prompt: Wording = MANAGE
     worker_prompt: Wording = WORK
@@ -84,11 +84,10 @@ class Supervisor(Flow[In, Out, SupervisorResult[Out]]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_options(self)
         set_flows(self, "manager", idempotent=True)
         self._set(workers=by_name(self.workers))
         self._require(self.workers, "it has no workers", "Write Supervisor(manager, [first, second]).")
-        for name in ("max_rounds", "max_jobs", "max_concurrent"):
-            self._count(name)
 
     def max_calls(self, count: Count) -> float:
         asking, job = most_calls(self.manager, count), max(map(count, by_name(self.workers).values()))

@@ -38,7 +38,7 @@ from .approval import type_of
 from .briefs import Brief, Parts, Wording, is_code, stand_in
 from .decisions import blame_agents, choice, decide, most_calls
 from .merging import survivors
-from .options import Count, Made, members, require_range, set_flows
+from .options import Count, Made, Positive, check_options, members, require_range, set_flows
 from .tally import Pile, Tally
 
 Reconciled = TypeVar("Reconciled", default=Made, covariant=True)
@@ -101,17 +101,17 @@ class Vote(Flow[In, Final, VoteResult[Final]], Generic[In, Made, Reconciled, Fin
     """Buy every ballot together, which takes less time and more calls."""
     stances: Sequence[str] = STANCES
     """Given in turn to voters that are identical, so that they do not all make the same mistake."""
-    max_concurrent: int = tuning(MAX_CONCURRENT)
+    max_concurrent: Positive = tuning(MAX_CONCURRENT)
     aggregator_prompt: Wording = RECONCILE
     tie_prompt: Wording = BREAK_TIE
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_options(self)
         self._set(voters=(voters := members(self.voters)))
         self._require(voters, "it has no voters", "Write Vote(agent, count=5), or Vote([first, second, third]).")
         self._count("count", len(voters), max(len(voters), MAX_COUNT))
         self._count("quorum", 1, len(self._seats))
-        self._count("max_concurrent")
         require_range(self, "confidence", 0.5, 1)
         self._inline("key")
         set_flows(self, "aggregator", idempotent=True)

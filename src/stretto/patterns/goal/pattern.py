@@ -24,7 +24,7 @@ from ...core import (
     warn,
 )
 from ..facts import Known, OfFacts, Reading, check
-from ..options import Count
+from ..options import Count, Positive, check_options
 from ..templates import expression
 from .board import MAX_FAILURES, Board
 from .parts import GoalNode, GoalResult, Relaxation, RelaxationRecord, StepMetrics, as_nodes
@@ -48,14 +48,13 @@ class Goal(Flow[Any, Known, GoalResult[Known]]):
     """Scores progress from 0 to 1. Without it, that is 1 once the goal is reached and 0 before."""
     selection_strategy: Kind | Selection | Callable[[Mapping[str, Standing]], Sequence[str]] = Selection()
     relaxation: Sequence[Relaxation] = ()
-    max_steps: int | None = tuning(None)
+    max_steps: Positive | None = tuning(None)
     """By default 50, or twice the number of nodes if that is more."""
-    max_concurrent: int = tuning(MAX_CONCURRENT)
+    max_concurrent: Positive = tuning(MAX_CONCURRENT)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._count("max_steps")
-        self._count("max_concurrent")
+        check_options(self)
         self._require(self.when, "it has no goal", 'Give a condition, such as when="approved".')
         check(self.when, expression, "when")
         check(self.satisfaction, expression, "satisfaction")
