@@ -11,7 +11,7 @@ from servers import Server
 pytestmark = pytest.mark.live
 
 FLOWS = """
-from stretto import RunContext, Sequential
+from stretto import Budget, RunContext, Sequential
 
 database = "the database"
 
@@ -31,8 +31,12 @@ async def pay(text: str) -> str:
 def save(text: str, context: RunContext) -> str:
     return f"{text} in {context.deps}"
 
-first = agent("first")
-main = Sequential([first, Parallel([Agent("thinker", model=FunctionModel(think)), pay])], name="main")
+@step(idempotent=True)
+async def delegate(text: str) -> str:
+    return (await thinker.run("inside")).output
+
+first, thinker = agent("first"), Agent("thinker", model=FunctionModel(think))
+main = Sequential([first, Parallel([thinker, delegate, pay])], name="main", budget=Budget(calls=5))
 approved = Sequential([first, Approval("Go?"), save], name="approved")
 many = Each(agent("item"), max_concurrent=64)
 hosted = Each(Agent("hosted", model="openai-chat:m"), max_concurrent=64)
@@ -68,7 +72,7 @@ def fleet(stretto, address, temporal):  # noqa: F811
 def test_a_killed_workers_calls_go_on_and_its_side_effect_is_asked_about(fleet):
     doomed = fleet.add_worker()
     caller = fleet.spawn("run", "f.py", "go", "--run-id", run := f"kill{doomed.pid}")
-    fleet.project.wait_for_calls(3)
+    fleet.project.wait_for_calls(4)
     survivor = fleet.add_worker()
     assert fleet("show", run, "--json").json["status"] == "running"
     doomed.kill()
@@ -80,8 +84,9 @@ def test_a_killed_workers_calls_go_on_and_its_side_effect_is_asked_about(fleet):
     resumed = fleet("resume", run, "--answer", f"{question['id']}=paid by hand", "--json").json
     assert resumed["status"] == "completed"
     assert "paid by hand" in str(resumed["output"])
-    assert resumed["usage"]["calls"] == 3  # the request that was lost is billed too
-    calls = ["first:go", f"think GO:{doomed.pid}", f"pay:{doomed.pid}", f"think GO:{survivor.pid}"]
+    assert resumed["usage"]["calls"] == 5  # the two requests that were lost are billed too
+    thoughts = [f"think {prompt}:{worker.pid}" for prompt in ("GO", "inside") for worker in (doomed, survivor)]
+    calls = ["first:go", f"pay:{doomed.pid}", *thoughts]
     assert Counter(fleet.project.calls) == Counter(calls)
 
 
@@ -110,8 +115,9 @@ def test_a_rate_holds_for_two_workers_together(fleet, monkeypatch):
         fleet.add_worker("--rate", "openai=8")
         began = time.monotonic()
         assert fleet("run", "f.py:hosted", str(list(range(64))), "--json-input", "--json").json["output"] == ["hi"] * 64
-    # Only a least time, which a slow machine cannot break. The server lets up to a second's worth through at once.
-    assert all(arrived - began >= (number - 8) / 8 for number, arrived in enumerate(arrivals, 1))
+    # Only a least time, which a slow machine cannot break. Each of the server's four partitions has a quarter of the
+    # rate, and lets a second's worth and one more through at once: 12 in all. Rounding can add one to each.
+    assert max(number - 8 * (arrived - began) for number, arrived in enumerate(arrivals, 1)) <= 16
 
 
 @pytest.mark.timeout(600)

@@ -119,6 +119,25 @@ async def test_flows_made_inside_a_flow_from_known_parts_run(temporal, serve):
     assert (await temporal.run(main, "go")).output == "HI"
 
 
+class Shop:
+    stock = 7
+
+    @step
+    def count(self, item: str) -> str:
+        return f"{self.stock} {item}"
+
+
+async def test_a_method_that_is_bound_during_the_run_finds_its_object(temporal, serve):
+    shop = Shop()
+
+    @flow
+    async def main(item):
+        return await shop.count(item)
+
+    await serve(main)
+    assert (await temporal.run(main, "kettles")).output == "7 kettles"
+
+
 async def test_a_function_made_during_the_run_is_refused_by_name(temporal, serve):
     @flow
     async def main(text):

@@ -84,9 +84,8 @@ class _Work(Effect):
 
     async def perform(self, context: RunContext) -> Json:
         agent, frame, meter = self.agent, context.frame, Meter(self.agent.price)
-        (
-            await reserve(frame.ledgers, Quote(agent.name, 0, 1, Price(0, 0)))
-        ).release()  # nothing starts on an empty budget
+        least = await reserve(frame.ledgers, Quote(agent.name, 0, 1, Price(0, 0)))  # nothing starts on an empty budget
+        least.release()
         try:
             try:
                 answer = await agent.work(plain(self.input), context, meter)

@@ -24,7 +24,7 @@ def can_ask(capabilities: types.ClientCapabilities | None) -> bool:
 
 def form(question: Question) -> types.ElicitRequestFormParams | None:
     """Nothing is approved unseen, so a question that would have to be cut or redacted is left for a terminal."""
-    parts = [question.text, question.tool, question.value, None if _wants_text(question) else question.schema]
+    parts = [question.text, question.tool, question.value, None if question.takes_text else question.schema]
     message = "\n\n".join(_honest(part) for part in parts if part is not None)
     if len(message) > MAX_SHOWN or redact(message) != message:
         return None
@@ -48,14 +48,10 @@ def answer(question: Question, response: object) -> Answer | None:
         return Answer(given.get("approve") is True, by=BY, reason=str(given.get("reason") or "") or None)
     if not isinstance(typed := given.get("answer"), str):
         return None
-    if not _wants_text(question):
+    if not question.takes_text:
         with suppress(ValueError):
             return Answer(value=json.loads(typed), by=BY)
     return Answer(value=typed, by=BY)
-
-
-def _wants_text(question: Question) -> bool:
-    return bool(question.schema == {"type": "string"})
 
 
 def _honest(value: Json) -> str:

@@ -154,7 +154,7 @@ class MCPTool(Tool):
         return arguments
 
     async def use(self, arguments: dict[str, Any]) -> Any:
-        return plain(await perform(_Calling(self, arguments)))
+        return plain(await perform(_Calling(self.link, self.listed["name"], arguments, self.listed["idempotent"])))
 
 
 class _Link:
@@ -187,9 +187,8 @@ class _Link:
             message = redact(printable(f"the MCP server {self.server.name} {problem}"))
             message += "; the call may or may not have taken effect" * acts
             context.frame.warn(message)  # the agent goes on, and only its model would know
-            fix = (
-                f"Check its {'url' if self.server.url else 'command'}, and try it by itself. A slow one needs timeout=."
-            )
+            where = "url" if self.server.url else "command"
+            fix = f"Check its {where}, and try it by itself. A slow one needs timeout=."
             raise MCPFailed(message, fix=fix, partial=acts) from None
         finally:
             if session.broken and not session.busy:
@@ -220,9 +219,8 @@ class _Calling(Effect):
     kind = "step"
     acts = True
 
-    def __init__(self, tool: MCPTool, arguments: dict[str, Json]) -> None:
-        self.link, self.name, self.input = tool.link, tool.listed["name"], arguments
-        self.idempotent = tool.listed["idempotent"]
+    def __init__(self, link: _Link, name: str, arguments: dict[str, Json], idempotent: bool) -> None:
+        self.link, self.name, self.input, self.idempotent = link, name, arguments, idempotent
 
     def digest(self) -> str:
         return hashed(self.name, super().digest())

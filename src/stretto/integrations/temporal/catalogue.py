@@ -18,6 +18,7 @@ from ...core.values import Codec, Json, codec, digest, hashed
 
 _SCALARS = (str, int, float, bool, bytes, type(None))
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+_BOUND_TO = " bound to "
 _Parts = Iterator[tuple[object, Any]]
 
 
@@ -66,18 +67,18 @@ class Catalogue:
     def knows(self, value: object) -> bool:
         return id(value) in self._names
 
-    def name(self, value: object) -> Json:
+    def name(self, value: object) -> str:
         if isinstance(value, MethodType) and not self.knows(value):
-            return [self.name(value.__func__), self.name(value.__self__)]
+            return f"{self.name(value.__func__)}{_BOUND_TO}{self.name(value.__self__)}"
         if not self.knows(value):
             shown = getattr(value, "__qualname__", None) or f"this {type(value).__name__}"
             fix = "Define it outside the flow, at the top level of the file, and pass it what it needs as input."
             raise DefinitionError(f"{shown} was made during the run, so another worker cannot find it", fix=fix)
         return self._names[id(value)]
 
-    def find(self, name: Json) -> Any:
-        if isinstance(name, list):
-            return MethodType(*map(self.find, name))
+    def find(self, name: str) -> Any:
+        if _BOUND_TO in name:
+            return MethodType(*map(self.find, name.split(_BOUND_TO)))
         if name not in self._objects:
             fix = "Give all workers of a task queue the same code, and resume the run."
             raise DefinitionChanged(f"this worker's definition has no {name}", fix=fix)

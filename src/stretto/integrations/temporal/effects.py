@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import asdict, replace
 from functools import lru_cache
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from ...core.errors import DefinitionError, ModelError
@@ -77,14 +76,14 @@ def _dump_step(call: FunctionCall, _: RunContext, catalogue: Catalogue) -> Json:
 
 
 def _load_step(data: Json, catalogue: Catalogue, _: AsyncExitStack) -> Effect:
-    step = _step(catalogue, tuple(name) if isinstance(name := data["function"], list) else name)
+    step = _step(catalogue, data["function"])
     arguments = {name: catalogue.load(value, step.signature.codecs[name]) for name, value in data["arguments"].items()}
     return FunctionCall(step, arguments, None)
 
 
 @lru_cache(maxsize=1024)
-def _step(catalogue: Catalogue, name: str | tuple[str, ...]) -> Step:
-    return Step(catalogue.find(name if isinstance(name, str) else list(name)))
+def _step(catalogue: Catalogue, name: str) -> Step:
+    return Step(catalogue.find(name))
 
 
 def _dump_process(process: Process, _: RunContext, catalogue: Catalogue) -> Json:
@@ -107,8 +106,7 @@ def _link(data: Json, catalogue: Catalogue, cleanup: AsyncExitStack) -> _Link:
 
 
 def _load_tool_call(data: Json, catalogue: Catalogue, cleanup: AsyncExitStack) -> Effect:
-    tool: Any = SimpleNamespace(link=_link(data, catalogue, cleanup), listed=data)
-    return _Calling(tool, data["arguments"])
+    return _Calling(_link(data, catalogue, cleanup), data["name"], data["arguments"], data["idempotent"])
 
 
 _KINDS = {

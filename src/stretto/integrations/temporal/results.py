@@ -79,7 +79,7 @@ async def result_of(flow: AnyFlow, journal: Journal, verdict: Verdict) -> Result
         result = _plain_result(root, info.id)
         result.status, result.pending = info.status, info.pending  # type: ignore[assignment]
         with suppress(ValueError):
-            result.best = codec(flow.output_type).coerce(result.best) if result.ok else None
+            result.best = codec(flow.final_type).coerce(result.best) if result.ok else None
         warnings = [
             *warnings,
             "this flow's code goes another way here than on the workers, so its steps hold plain JSON",
