@@ -45,6 +45,7 @@ nav:
       - patterns/worktree.md
       - patterns/review.md
       - patterns/decisions.md
+      - patterns/types.md
       - writing-a-pattern.md
   - Models: [models.md, local-models.md]
   - Without Python: [command-line.md, flow-files.md, agent-files.md, teams.md, batch.md, compare.md]
