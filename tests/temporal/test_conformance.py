@@ -17,10 +17,16 @@ pytestmark = [pytest.mark.live, pytest.mark.timeout(300)]
 
 
 class LocalWorld(World):
-    """On real time, in which a loser cannot take a quarter of an hour."""
+    """On real time. A loser outlasts any winner, unless a quorum or a disturbed run has to wait for it to fail."""
+
+    waits_for_losers = False
+
+    def __init__(self, names, *arguments, **options):
+        self.waits_for_losers |= names == ["quorum"]
+        super().__init__(names, *arguments, **options)
 
     def model(self, answer, seconds=None):
-        return super().model(answer, seconds and min(seconds, 2))
+        return super().model(answer, min(seconds, 2) if seconds and self.waits_for_losers else seconds)
 
 
 class RemoteWorld(LocalWorld):
@@ -80,6 +86,7 @@ async def test_every_pattern_keeps_the_guarantee(check, temporal, monkeypatch):
                 error.add_note(f"in the shape {name}")
                 raise
 
+    monkeypatch.setattr(LocalWorld, "waits_for_losers", check is not results)
     monkeypatch.setattr(checks, "World", world)
     monkeypatch.setattr(checks, "assert_nothing_is_left", assert_no_work_is_left)
     if failures := list(filter(None, await asyncio.gather(*map(one, SHAPES), return_exceptions=True))):
