@@ -127,5 +127,6 @@ def test_each_over_ten_thousand_items_finishes_on_two_workers(fleet):
     items = [f"item {number}" for number in range(10_000)]
     fleet.project.write("items.json", str(items).replace("'", '"'))
     ran = fleet("run", "f.py:many", "@items.json", "--json-input", "--json", "--quiet").json
+    assert ran["status"] == "completed", ran.get("error")
     assert ran["output"] == [item.upper() for item in items]
     assert ran["usage"]["calls"] == len(fleet.project.calls) == 10_000

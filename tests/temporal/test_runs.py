@@ -11,6 +11,7 @@ import pytest
 from kit import Counting, agent, calls_then_answers
 from pydantic import BaseModel
 from servers import Say, Server
+from temporalio.service import RPCError, RPCStatusCode
 from workspace.conftest import repo  # noqa: F401
 
 from stretto import (
@@ -294,6 +295,27 @@ async def test_events_tell_the_calls_and_what_they_used(temporal, serve):
     told = [(event.type, event.path) for event in events]
     assert told[:3] == [("started", "main"), ("started", "main/a"), ("finished", "main/a")]
     assert (told[-1], events[2].usage.total_tokens) == (("asked", "main/ok"), 20)
+
+
+async def test_a_caller_reads_on_when_the_server_disowns_its_page_token(temporal, serve, monkeypatch):
+    service, disowned = (await temporal.client()).workflow_service, asyncio.Event()
+    read = service.get_workflow_execution_history
+
+    async def disowning(request, **options):
+        if request.next_page_token and first.model.calls and not disowned.is_set():
+            disowned.set()
+            message = "Current and request branch tokens, or current and request versioned transitions, don't match."
+            raise RPCError(message, RPCStatusCode.INVALID_ARGUMENT, b"")
+        return await read(request, **options)
+
+    async def hold(text: str) -> str:
+        await disowned.wait()
+        return text
+
+    monkeypatch.setattr(service, "get_workflow_execution_history", disowning)
+    await serve(main := (first := agent()) >> hold)
+    events = [(event.type, event.path) async for event in temporal.start(main, "go")]
+    assert len(events) == len(set(events)) == 6
 
 
 async def test_max_concurrent_holds_in_each_run_and_runs_do_not_share_claims(temporal, serve, tmp_path):

@@ -53,12 +53,14 @@ async def test_an_api_key_from_the_environment_is_sent_over_tls_and_goes_nowhere
     async def ask(text: str) -> str:
         return (await inner.run(text)).output
 
-    main = ask >> Command([sys.executable, "-c", "import os; print(os.getenv('TEMPORAL_API_KEY'))"])
+    keys = "import os; print([name for name in os.environ if 'TEMPORAL' in name and 'KEY' in name])"
+    main = ask >> Command([sys.executable, "-c", keys])
     secured = Temporal(task_queue=temporal.task_queue)
     async with Worker(secured, [main]):
+        monkeypatch.setenv("TEMPORAL_TLS_CLIENT_KEY_DATA", "a private key")
         result = await secured.run(main, "go", budget=Budget(calls=1))
     [history] = await histories(secured, result.run_id)
-    assert (result.output, result.usage.calls) == ("None", 1)
+    assert (result.output, result.usage.calls) == ("[]", 1)
     assert API_KEY.encode() not in b"".join(event.SerializeToString() for event in history.events)
 
 

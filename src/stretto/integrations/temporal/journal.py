@@ -16,8 +16,10 @@ from typing import Any
 from temporalio import workflow
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.enums.v1 import EventType
+from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client
 from temporalio.common import RetryPolicy
+from temporalio.service import RPCError
 
 from ...core.errors import RunError
 from ...core.store import Record, RunInfo
@@ -27,6 +29,8 @@ from ...journal.packing import Packer
 from .pacing import Allowance, until
 from .wire import LOAD, MAX_PAYLOAD, ORDER, RUN, SAVE, Order, Verdict, encoded
 
+MAX_REREADS = 10
+"""Of a history, in a row and with nothing new."""
 _ENDINGS = ("completed", "failed", "canceled", "terminated", "timed_out")
 
 
@@ -144,8 +148,7 @@ class Execution:
     async def text(self, *, follow: bool = False, earlier: bool = True) -> AsyncIterator[bytes]:
         """The journal, piece by piece. With `follow`, until the execution ends."""
         previous, loads, loaded = None, set(), []
-        handle = self._client.get_workflow_handle(self._workflow_id, run_id=self.id)
-        async for event in handle.fetch_history_events(wait_new_event=follow):
+        async for event in self._events(follow):
             kind = EventType.Name(event.event_type).removeprefix("EVENT_TYPE_").lower()
             facts = getattr(event, event.WhichOneof("attributes") or "version")
             if kind == "workflow_execution_started":
@@ -169,6 +172,22 @@ class Execution:
                 self._note_end(kind.removeprefix("workflow_execution_"), facts)
         if previous:  # no worker has loaded it yet
             yield await Execution(self._client, self._workflow_id, previous).whole()
+
+    async def _events(self, follow: bool) -> AsyncIterator[HistoryEvent]:
+        """Each once. Now and then the server disowns its page token for a busy workflow, and reading starts over."""
+        seen = fruitless = 0
+        while True:
+            handle = self._client.get_workflow_handle(self._workflow_id, run_id=self.id)
+            try:
+                async for event in handle.fetch_history_events(wait_new_event=follow):
+                    # The events of a workflow task can be provisional, and their ids then go to others.
+                    if event.event_id > seen and "WORKFLOW_TASK" not in EventType.Name(event.event_type):
+                        seen, fruitless = event.event_id, 0
+                        yield event
+                return
+            except RPCError as error:
+                if "branch token" not in error.message or (fruitless := fruitless + 1) > MAX_REREADS:
+                    raise
 
     async def whole(self) -> bytes:
         """The journal of an execution that has ended, less any row that was cut off."""
