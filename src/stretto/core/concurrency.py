@@ -75,7 +75,7 @@ class Group:
         self._waiting[frame], self._counted[frame] = index, None
         if (place := frame.runtime.ended_at(frame)) is not None:
             heapq.heappush(self._recorded, (place, index, frame))
-        frame.on_end, frame.task = self._on_end, frame.runtime.loop.create_task(run_call(frame))
+        frame.on_end, frame.task = self._on_end, frame.runtime.loop.create_task(run_call(frame), name=frame.path)
         return index
 
     def _note_end(self, frame: Frame) -> None:

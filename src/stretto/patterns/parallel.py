@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic
 
@@ -48,9 +48,9 @@ class Parallel(FanOut[In, Made, Merged, Final]):
         self._count("min_success", 0, len(given))
         self._settle()
 
-    def _named(self) -> list[tuple[str | None, Node]]:
+    def _named(self) -> Iterable[tuple[str | None, Node]]:
         nodes: Any = self.branches
-        return list(nodes.items()) if isinstance(nodes, Mapping) else [(None, node) for node in nodes]
+        return nodes.items() if isinstance(nodes, Mapping) else ((None, node) for node in nodes)
 
     @property
     def input_type(self) -> Any:
@@ -58,9 +58,9 @@ class Parallel(FanOut[In, Made, Merged, Final]):
         return declared[0] if declared and all(kind == declared[0] for kind in declared) else Any
 
     async def execute(self, input: Any) -> Any:
-        context, branches = Context(input, input, {}), self._named()
-        skipped = [None if node.wanted(context) else node.target.skip(name) for name, node in branches]
-        wanted = (branch for branch, skip in zip(branches, skipped, strict=True) if not skip)
+        context = Context(input, input, {})
+        skipped = [None if node.wanted(context) else node.target.skip(name) for name, node in self._named()]
+        wanted = (branch for branch, skip in zip(self._named(), skipped, strict=True) if not skip)
         calls = (Call(node.target, node.input_for(context), name) for name, node in wanted)
         ran = iter(await gather(calls, max_concurrent=self.max_concurrent, fail_fast=self.min_success is None))
         results = [skip or next(ran) for skip in skipped]
