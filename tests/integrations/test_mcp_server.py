@@ -245,6 +245,12 @@ async def test_a_dismissed_form_leaves_the_run_paused_and_a_declined_one_rejects
     assert (paused["status"], rejected["error"]["code"]) == ("paused", "rejected")
 
 
+async def test_a_form_shows_the_choices_of_a_question():
+    async with assistant(person=(asked := person({"answer": "pro"}))) as a:
+        reply = await a.run({"ask": {"question": "Which plan?", "output": "basic | pro"}})
+    assert (reply["status"], "basic" in asked.shown[0]) == ("completed", True)
+
+
 @pytest.mark.parametrize("input", ["word " * 5000, "Authorization: Bearer " + "aB3dE6gH9" * 5], ids=["long", "secret"])
 async def test_what_cannot_be_shown_whole_is_not_put_to_the_person(input):
     async with assistant(person=(asked := person(True))) as a:

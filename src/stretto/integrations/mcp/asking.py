@@ -14,6 +14,7 @@ from ...core.text import printable, visible
 
 MAX_SHOWN = 20_000
 """Characters."""
+_TEXT = {"type": "string"}
 BY = "the person at the MCP client"
 
 
@@ -24,7 +25,7 @@ def can_ask(capabilities: types.ClientCapabilities | None) -> bool:
 
 def form(question: Question) -> types.ElicitRequestFormParams | None:
     """Nothing is approved unseen, so a question that would have to be cut or redacted is left for a terminal."""
-    parts = [question.text, question.tool, question.value, None if question.takes_text else question.schema]
+    parts = [question.text, question.tool, question.value, None if question.schema == _TEXT else question.schema]
     message = "\n\n".join(_honest(part) for part in parts if part is not None)
     if len(message) > MAX_SHOWN or redact(message) != message:
         return None
