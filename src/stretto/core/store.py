@@ -120,6 +120,6 @@ class Store(Protocol):
 
     def records(self, run_id: str) -> list[Record]: ...
 
-    def delete(self, run_ids: Sequence[str]) -> list[str]:
+    def delete_many(self, run_ids: list[str]) -> list[str]:
         """Delete those of the runs that have no owner, and give their ids."""
         ...

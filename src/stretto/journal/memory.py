@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from ..core.store import Record, RunInfo, RunStatus
@@ -56,7 +56,7 @@ class MemoryStore:
     def records(self, run_id: str) -> list[Record]:
         return list(self._records.get(run_id, ()))
 
-    def delete(self, run_ids: Sequence[str]) -> list[str]:
+    def delete_many(self, run_ids: list[str]) -> list[str]:
         with self._lock:
             free = [run_id for run_id in run_ids if run_id not in self._owned]
             for run_id in free:

@@ -129,14 +129,14 @@ class Runs:
 
     def delete(self, run_id: str) -> None:
         """Raises `RunBusy` if the run has an owner."""
-        if not self.store.delete([self.info(run_id).id]):
+        if not self.store.delete_many([self.info(run_id).id]):
             raise busy(run_id)
 
     def prune(self, *, older_than: float = 0, keep: int = 0, status: RunStatus = "completed") -> _List[str]:
         """Delete runs of one status, except the `keep` newest and those touched in the last `older_than` seconds."""
         old = [info.id for info in self.list(status=status)[keep:] if info.updated <= time.time() - older_than]
         batches = (old[start : start + _PRUNED_AT_ONCE] for start in range(0, len(old), _PRUNED_AT_ONCE))
-        return [run_id for batch in batches for run_id in self.store.delete(batch)]
+        return [run_id for batch in batches for run_id in self.store.delete_many(batch)]
 
 
 def _tree(run_id: str, records: Sequence[Record]) -> StepInfo:

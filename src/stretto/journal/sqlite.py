@@ -93,7 +93,7 @@ class SQLiteStore:
         with self._database.connected() as db:
             return _parse_rows(self._database, run_id, db.execute(_ROWS, [run_id]), Packer(), shown=True)
 
-    def delete(self, run_ids: Sequence[str]) -> list[str]:
+    def delete_many(self, run_ids: list[str]) -> list[str]:
         with self._database.connected() as db:
             taken = list(filter(self._database.locks.take, run_ids))
             try:
