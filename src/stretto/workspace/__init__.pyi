@@ -1,5 +1,6 @@
 from .bundle import bundled_agent as bundled_agent
 from .findings import Assessment as Assessment, Finding as Finding, Report as Report
+from .git import GitFailed as GitFailed
 from .lessons import Lessons as Lessons
 from .place import Workspace as Workspace
 from .project_tests import ProjectTests as ProjectTests

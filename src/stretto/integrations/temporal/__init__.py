@@ -10,6 +10,7 @@ if not find_spec("temporalio"):
     )
 
 from .client import Temporal
+from .runtime import WorkerLost
 from .worker import Worker
 
-__all__ = ["Temporal", "Worker"]
+__all__ = ["Temporal", "Worker", "WorkerLost"]
