@@ -1,3 +1,4 @@
+import asyncio
 import os
 import re
 import shutil
@@ -7,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from stretto import Agent, Approval, Command, ModelError, Review, Runs, StrettoError, Worktree, flow
+from stretto import Agent, Approval, Command, ModelError, Parallel, Review, Runs, StrettoError, Worktree, flow
 from stretto.errors import BadInput
 from stretto.testing import FunctionModel, ScriptedModel, ToolCall, replay
-from stretto.workspace import TOOLS, Finding, NotIntegrated, Report
+from stretto.workspace import TOOLS, Finding, NotIntegrated, ProjectTests, Report
 from stretto.workspace.folder import DRAFT
 
 pytestmark = pytest.mark.live  # each test starts git about a hundred times
@@ -249,17 +250,65 @@ async def test_tasks_come_from_the_input(project, several, input, tasks):
     assert sum("changed nothing" in warning for warning in result.warnings) == len(tasks)
 
 
-@pytest.mark.parametrize("lock", ["index", "HEAD", "refs/heads/{branch}"])
-async def test_a_lock_that_a_dead_git_left_in_the_runs_own_worktree_is_removed(project, lock):
-    def leave_lock():
-        tree = type(project)(next(Path(os.environ["STRETTO_HOME"]).glob("worktrees/*-1-red")))
-        name = lock.format(branch=tree.git("branch", "--show-current"))
-        Path(tree.git("rev-parse", "--git-path", f"{name}.lock")).touch()
-        return "done"
+async def test_the_users_own_lock_in_the_integration_worktree_is_left_alone(project):
+    worktree = Worktree([red], check=Command(["grep", "-q", "purple", "colour.txt"]))
+    result = await failure(worktree, "failed its check")
+    (folder(result.branch) / "colour.txt").write_text("purple\n")
+    (lock := Path(".git/worktrees", folder(result.branch).name, "index.lock")).touch()
+    with pytest.raises(StrettoError, match=r"index\.lock"):
+        await worktree.resume(result.run_id)
+    lock.unlink()
+    assert (await worktree.resume(result.run_id)).verified
 
-    (users := Path(".git/index.lock")).touch()
-    result = await Worktree([writer("red", {"colour.txt": "red\n"}, leave_lock)]).run("Paint it.")
-    assert (project.git("show", f"{result.branch}:colour.txt"), users.exists()) == ("red", True)
+
+@pytest.mark.parametrize(
+    ("command", "why"),
+    [("worktree move . ../mine", "moved"), ("worktree lock .", "locked"), ("switch --detach", "left")],
+)
+async def test_a_worktree_that_the_user_has_taken_over_is_kept(project, command, why):
+    worktree = Worktree([red], check=Approval())
+    paused = await worktree.run("Paint it.")
+    project.git("-C", str(folder(paused.branches["red"])), *command.replace("..", str(project.path.parent)).split())
+    [warning] = (await worktree.resume(paused.run_id, on_question=lambda _: True)).warnings
+    assert why in warning and len(project.git("worktree", "list").splitlines()) == 2
+
+
+@pytest.mark.parametrize("name", ["colour.txt", "new.txt"])
+async def test_an_edit_made_while_the_check_waits_for_approval_is_committed_and_checked(project, monkeypatch, name):
+    monkeypatch.setenv("STRETTO_CHECK", f"sh -c 'touch litter; grep -q purple {name}'")
+    worktree = Worktree([red], check=ProjectTests())
+    paused = await worktree.run("Paint it.")
+    assert str(folder(paused.branch)) in paused.pending[0].text
+    (folder(paused.branch) / name).write_text("purple\n")
+    result = await worktree.resume(paused.run_id, on_question=lambda _: True)
+    assert (result.verified, project.git("show", f"{result.commit}:{name}")) == (True, "purple")
+    assert "litter" not in project.git("ls-tree", "--name-only", result.branch)
+
+
+async def test_a_tracked_file_that_changed_during_the_check_can_be_got_back(project):
+    result = await Worktree([red], check=Command(["sh", "-c", "echo pink > colour.txt"])).run("Paint it.")
+    stash = re.search(r"git stash apply (\w+)", result.warnings[0])[1]
+    assert [project.git("show", f"{commit}:colour.txt") for commit in (result.branch, stash)] == ["red", "pink"]
+
+
+async def test_a_worktree_under_a_flow_that_failed_replays_as_it_was(project):
+    async def stop(input):
+        await started.wait()
+        raise ValueError("no")
+
+    async def hang(input):
+        started.set()
+        await asyncio.Future()
+
+    @flow
+    async def salvage(task):
+        result = await Parallel([Worktree([red >> hang]), stop]).attempt(task)
+        return [step.name for step in result.steps[0].steps]
+
+    started, chain = asyncio.Event(), salvage >> Approval()
+    paused = await chain.run("Paint it.")
+    resumed = await chain.resume(paused.run_id, answers={paused.pending[0].id: True})
+    assert resumed.output == ["pin", "plant", "confirm", "sequential"]
 
 
 @pytest.mark.parametrize(
@@ -268,10 +317,12 @@ async def test_a_lock_that_a_dead_git_left_in_the_runs_own_worktree_is_removed(p
         ("worktree add", 'git "$@"; : > .git/worktrees/$(ls .git/worktrees)/commondir'),
         ("--message Merge", 'git "$@"; git rev-parse HEAD^2 > "$(git rev-parse --git-path MERGE_HEAD)"'),
         ("add --all", f"touch docs/{DRAFT}1"),
+        ("add --all", 'touch "$(git rev-parse --git-path index.lock)"'),
+        ("add --all", 'touch "$(git rev-parse --git-path "$(git symbolic-ref HEAD).lock")"'),
     ],
 )
 async def test_what_a_kill_leaves_half_done_is_put_right(project, tmp_path, monkeypatch, command, half_done):
-    once = f'case "$*" in *"{command}"*) mkdir {tmp_path}/cut && {{ {half_done}; exit 1; }};; esac'
+    once = f'case "$*" in *"{command}"*) mkdir {tmp_path}/cut && {{ {half_done}; kill -9 $$; }};; esac'
     (shim := tmp_path / "git").write_text(f'#!/bin/sh\nPATH=${{PATH#*:}}\n{once}\nexec git "$@"')
     shim.chmod(0o755)
     worktree = Worktree([writer("author", {"docs/guide.md": "Guide."})])

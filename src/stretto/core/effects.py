@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextlib import nullcontext
 from typing import Any
 
 from .events import Emitted
@@ -67,8 +68,10 @@ async def ask(
     """Wait for a person. Other branches go on, and the run pauses once nothing else can move.
 
     `shown` are further fields of the `Question`. Raises `Expired` when `expires_in` seconds pass first.
+    The wait is inside the async context that the setting `while_asking` gives, if an enclosing flow has set it.
     """
-    return Answer(**plain(await perform(Asking(kind, text, check, expires_in, **shown))))
+    async with setting("while_asking", nullcontext)():
+        return Answer(**plain(await perform(Asking(kind, text, check, expires_in, **shown))))
 
 
 def emit(name: str, /, **data: object) -> None:

@@ -65,7 +65,7 @@ class Effect:
     idempotent = True
     """It may be repeated unasked after being cut off."""
     perishable = False
-    """It checks the world as it is now, so each resume does it again until the flow above its own has ended."""
+    """It checks the world as it is now, so each resume does it again until a flow above its own has ended."""
     input: Json = None
     """What the journal shows of it."""
     estimate: Usage | None = None

@@ -82,6 +82,9 @@ class Replay:
         place, end = self.history.ends.get(frame.key, (None, None))
         return place if end and end.status != "cancelled" else None
 
+    def _unfinished(self, frame: Frame) -> bool:
+        return all(self.ended_at(above) is None for above in frame.lineage())
+
     def ends_as_before(self, frame: Frame, result: Result[Any]) -> bool:
         _, end = self.history.ends.get(frame.key, (None, None))
         if not (frame.ended_before and end and end.status == result.status):
@@ -105,7 +108,7 @@ class Replay:
         if changes and key not in history.outcomes and key not in history.unfinished:
             self._adopt(frame, effect, digest, key)
         place, outcome = history.outcomes.pop(key, (math.inf, None))
-        if effect.perishable and self.runtime.live and frame.parent and self.ended_at(frame.parent) is None:
+        if effect.perishable and self.runtime.live and frame.parent and self._unfinished(frame.parent):
             outcome = None
         if outcome and outcome.status != "cancelled":
             await self._turn(place)

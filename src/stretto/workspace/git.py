@@ -47,12 +47,19 @@ class Git:
     """Git in one directory, for use inside a step or tool."""
 
     directory: str | Path
+    busy: Path | None = None
+    """A file that is there while a command runs, and stays if the command is cut off."""
 
     async def attempt(self, *arguments: str, stdin: str = "") -> Exit:
         """How a command ended. Its output is whole, with a character for each byte."""
         argv = ["git", *(word for pair in _SETTINGS for word in ("-c", pair)), *arguments]
-        place = str(self.directory)
-        return await Process(argv, stdin, place, _ENVIRONMENT, max_output=sys.maxsize, encoding="latin-1").run()
+        process = Process(argv, stdin, str(self.directory), _ENVIRONMENT, max_output=sys.maxsize, encoding="latin-1")
+        if self.busy:
+            self.busy.touch()
+        ended = await process.run()
+        if self.busy and ended.code >= 0:
+            self.busy.unlink(missing_ok=True)
+        return ended
 
     async def raw(self, *arguments: str, stdin: str = "") -> bytes:
         ended = await self.attempt(*arguments, stdin=stdin)

@@ -8,7 +8,7 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from ..core import DefinitionError, Flow
+from ..core import DefinitionError, Flow, setting
 from ..patterns.approval import Approval
 from ..patterns.command import Command
 from ..patterns.options import Count
@@ -24,7 +24,7 @@ _COMMANDS = (
     ("pyproject.toml", b"", "pytest -q"),
     ("setup.py", b"", "pytest -q"),
 )
-_APPROVAL = Approval("Run the project's tests? They run the code as it now is, with a model's changes.")
+_QUESTION = "Run the project's tests in {}? They run the code as it now is, with a model's changes."
 
 
 @repeatable
@@ -57,5 +57,7 @@ class ProjectTests(Flow[Any, Any]):
 
     async def execute(self, input: Any) -> Any:
         command = await find_command()
-        program, argv = await prepare(await _APPROVAL(command) if needs_approval(command) else command)
+        if needs_approval(command):
+            command = await Approval(_QUESTION.format(setting("cwd", "this folder")))(command)
+        program, argv = await prepare(command)
         return await Command(argv, name=program, output="input")(input)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
 
-from ..core import BadInput, StrettoError
+from ..core import BadInput, StrettoError, warn
 from ..core.processes import GRACE
 from .folder import DRAFT, Folder
 from .git import Git, located, looking, repeatable
@@ -59,6 +59,10 @@ class Tree:
         """A file that is there while the worktree is whole, and holds the latest commit saved in it."""
         return Path(f"{self.directory}.ready")
 
+    @property
+    def busy(self) -> Path:
+        return Path(f"{self.directory}.busy")
+
     async def require_commit(self) -> None:
         if not await Git(self.root).succeeds("merge-base", "--is-ancestor", self.commit, f"refs/heads/{self.branch}"):
             fix = f"Restore it (git -C {shlex.quote(self.directory)} merge {self.commit[:12]}), or start a new run."
@@ -69,10 +73,10 @@ class Tree:
         await self.require_commit()
         if not Path(self.directory, ".git").exists():
             raise NotIntegrated(f"the worktree {self.directory} of {self.branch} is gone", fix="Start a new run.")
-        git = Git(self.directory)
+        await self.unlock()
+        git = Git(self.directory, self.busy)
         if await git("branch", "--show-current") != self.branch:
             raise NotIntegrated(f"{self.directory} has left {self.branch}", fix="Switch it back, and resume.")
-        await self.unlock()
         return git
 
     async def _in_git(self) -> tuple[Path, Path]:
@@ -81,17 +85,33 @@ class Tree:
         return common / f"refs/heads/{self.branch}.lock", common / "worktrees" / Path(self.directory).name
 
     async def unlock(self) -> None:
-        """Remove the locks that git left on the branch and worktree, once a command that was cut off must be dead."""
+        """If a command of ours was cut off, remove its locks once it must be dead. Any others are the user's."""
+        if not self.busy.exists():
+            return
         branch_lock, records = await self._in_git()
         for lock in (branch_lock, *records.glob("*.lock")):
             with suppress(FileNotFoundError, NotADirectoryError):
                 await asyncio.sleep(min(lock.stat().st_mtime - time.time(), 0) + GRACE + 1)
                 lock.unlink()
 
+    async def in_use(self, ignored: bool) -> str:
+        """Why the worktree must not be deleted, if anything speaks against it."""
+        if not self.mark.exists():
+            return ""
+        if not Path(self.directory).exists():
+            return "it has been moved"
+        if ((await self._in_git())[1] / "locked").exists():
+            return "it is locked"
+        if await Git(self.directory)("branch", "--show-current") != self.branch:
+            return f"it has left {self.branch}"
+        files = await _uncommitted(self, ignored)
+        return f"these are ignored or in no commit: {some(files)}" if files else ""
+
     async def remove(self) -> None:
         """Delete the worktree. Git's own command refuses one that is half made or half deleted."""
         _, records = await self._in_git()
         self.mark.unlink(missing_ok=True)
+        self.busy.unlink(missing_ok=True)
         for folder in (self.directory, records):
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
@@ -119,7 +139,8 @@ async def pin(repo: str, base: str, allow_dirty: bool) -> Base:
 @repeatable
 async def plant(trees: list[Tree]) -> None:
     for tree in trees:  # in turn, since git does not add worktrees safely side by side
-        git = Git(tree.root)
+        git = Git(tree.root, tree.busy)
+        tree.busy.parent.mkdir(parents=True, exist_ok=True)
         await tree.unlock()
         if not await git.succeeds("show-ref", "--verify", f"refs/heads/{tree.branch}"):
             await git("branch", "--no-track", tree.branch, tree.commit)
@@ -215,9 +236,20 @@ async def conclude(tree: Tree, other: Tree, conflicts: dict[str, str]) -> Tree:
 
 
 @repeatable
-async def sweep(tree: Tree) -> None:
+async def changes(tree: Tree) -> dict[str, str]:
+    """The files that differ from the last commit, each with its `_state`."""
+    entries = await Git(tree.directory).names("status", "--porcelain", "--no-renames", "--untracked-files=all")
+    return {entry[3:]: _state(Path(tree.directory, entry[3:])) for entry in entries}
+
+
+@repeatable
+async def sweep(tree: Tree) -> Tree:
     """Undo what a check wrote, so that a resumed run does not take it for the user's mending."""
-    await _swept(tree, await tree.git())
+    git = await tree.git()
+    if undone := await git("stash", "create"):
+        warn(f"tracked files changed during the check, which was undone; git stash apply {undone:.12} has the changes")
+    await _swept(tree, git)
+    return replace(tree, commit=await git.commit("HEAD"))
 
 
 async def _swept(tree: Tree, git: Git) -> None:
@@ -226,15 +258,14 @@ async def _swept(tree: Tree, git: Git) -> None:
 
 
 @repeatable
-async def clear(main: Tree, own: list[Tree]) -> dict[str, list[str]]:
-    """Remove the worktrees, and keep their branches. One stays if it has files that are in no commit.
+async def clear(main: Tree, own: list[Tree]) -> dict[str, str]:
+    """Remove the worktrees, and keep their branches. Gives those that had to stay, each with the reason.
 
     Ignored files count only in a writer's: in the integration's, the check made them.
     """
     for tree in (main, *own):
         await tree.require_commit()
-    whole = [tree for tree in (main, *own) if tree.mark.exists() and Path(tree.directory).exists()]
-    kept = {tree.directory: files for tree in whole if (files := await _uncommitted(tree, tree is not main))}
+    kept = {tree.directory: why for tree in (main, *own) if (why := await tree.in_use(ignored=tree is not main))}
     for tree in (main, *own):
         if tree.directory not in kept:
             await tree.remove()

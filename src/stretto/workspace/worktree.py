@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -43,6 +44,8 @@ from .place import Workspace
 from .review import Review, pin
 from .trees import NotIntegrated, Tree, some
 
+_MENDED = "Mend the integration"
+_CHECKS = 3  # a commit that is made during a check is checked in its turn
 RESOLVE = (
     "A merge left these files in conflict. Edit each so that it does what both sides meant, and remove its conflict "
     "markers. Change nothing else, and do not commit."
@@ -145,8 +148,8 @@ class Worktree(Flow[Any, Branch, WorktreeResult[Branch]]):
             else:
                 main = await self._merge(main, tree, name, input, result.outputs)
         main = await self._accept(main, base.commit, input)
-        for directory, files in (await trees.clear(main, own)).items():
-            warn(f"{directory} was kept, because these are ignored or in no commit: {some(files)}")
+        for directory, why in (await trees.clear(main, own)).items():
+            warn(f"{directory} was kept, because {why}")
         result.commit, result.verified = main.commit, True if self.check or self.reviewer else None
         return result
 
@@ -208,13 +211,17 @@ class Worktree(Flow[Any, Branch, WorktreeResult[Branch]]):
 
     async def _accept(self, main: Tree, base: str, task: Any) -> Tree:
         """The tree as it passed. After a refusal the user may mend it, so a resumed run looks at it afresh."""
-        saved = await trees.save.attempt({"tree": main, "message": "Mend the integration"})
+        saved = await trees.save.attempt({"tree": main, "message": _MENDED})
         main, again, problem = saved.output, list[Result[Any]]([saved]), ""
         if self.check:
             brief = Brief({"task": task, "branch": main.branch, "directory": main.directory}, CHECK, "directory")
-            checked = await _Checking(as_flow(self.check), brief).attempt(main.commit, "check")
-            problem = "" if checked.output.passed else f"failed its check: {checked.output.feedback}"
-            again += checked, await trees.sweep.attempt(main)
+            for _ in range(_CHECKS):
+                checked = await _Checking(as_flow(self.check), brief, main).attempt(main.commit, "check")
+                problem = "" if checked.output.passed else f"failed its check: {checked.output.feedback}"
+                again += checked, (swept := await trees.sweep.attempt(main))
+                if swept.output == main:
+                    break
+                main, problem = swept.output, f"got a new commit during each of {_CHECKS} checks"
         if not problem and self.reviewer and main.commit != base:
             problem = await self._review(as_flow(self.reviewer), main, base, task)
         if problem:
@@ -265,9 +272,19 @@ class _Checking(Flow[str, Verdict]):
 
     check: AnyFlow
     brief: Brief = field(compare=False)
+    tree: Tree
 
     async def execute(self, input: str) -> Verdict:
+        configure(while_asking=self._keeping_edits)
         return (await review([Query(self.check, self.brief)]))[0]
+
+    @asynccontextmanager
+    async def _keeping_edits(self) -> AsyncIterator[None]:
+        """What changes while the check waits for a person is their work, and must not be swept away with its own."""
+        before = await trees.changes(self.tree)
+        yield
+        if await trees.changes(self.tree) != before:
+            await trees.save(self.tree, _MENDED)
 
 
 def _report(input: Any) -> dict[str, Any]:
