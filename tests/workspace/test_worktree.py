@@ -285,10 +285,13 @@ async def test_an_edit_made_while_the_check_waits_for_approval_is_committed_and_
     assert "litter" not in project.git("ls-tree", "--name-only", result.branch)
 
 
-async def test_a_tracked_file_that_changed_during_the_check_can_be_got_back(project):
-    result = await Worktree([red], check=Command(["sh", "-c", "echo pink > colour.txt"])).run("Paint it.")
+@pytest.mark.parametrize("name", ["colour.txt", "new.txt", ".github/new.txt"])
+async def test_a_file_that_changed_during_the_check_can_be_got_back(project, name):
+    check = Command(["sh", "-c", f"mkdir .github; echo pink > {name}"])
+    result = await Worktree([red], check=check).run("Paint it.")
     stash = re.search(r"git stash apply (\w+)", result.warnings[0])[1]
-    assert [project.git("show", f"{commit}:colour.txt") for commit in (result.branch, stash)] == ["red", "pink"]
+    assert project.git("show", f"{stash}:{name}") == "pink"
+    assert project.git("diff", "--name-only", result.branch, result.branches["red"]) == ""
 
 
 async def test_a_worktree_under_a_flow_that_failed_replays_as_it_was(project):

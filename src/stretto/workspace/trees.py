@@ -246,13 +246,16 @@ async def changes(tree: Tree) -> dict[str, str]:
 async def sweep(tree: Tree) -> Tree:
     """Undo what a check wrote, so that a resumed run does not take it for the user's mending."""
     git = await tree.git()
-    if undone := await git("stash", "create"):
-        warn(f"tracked files changed during the check, which was undone; git stash apply {undone:.12} has the changes")
     await _swept(tree, git)
     return replace(tree, commit=await git.commit("HEAD"))
 
 
 async def _swept(tree: Tree, git: Git) -> None:
+    """Go back to the last commit. What that undoes may be someone's work, so it can be got back."""
+    if names := await _uncommitted(tree, ignored=False):
+        await git.attempt("add", "--all", "--ignore-errors", *tree.work)
+        stash = await git("stash", "create")
+        warn(f"changes to {some(names)} were undone in {tree.branch}; git stash apply {stash:.12} brings them back")
     await git("reset", "--hard")
     await git("clean", "-d", "--force", *tree.work)
 
