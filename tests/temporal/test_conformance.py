@@ -50,7 +50,8 @@ async def results(names, points):
     world = checks.World(names, 0)
     result = await world.run()
     assert (type(result), result.output, result.verified) == (type(expected), expected.output, expected.verified)
-    assert [(s.path, s.status) for s in result.steps] == [(s.path, s.status) for s in expected.steps]
+    # Steps stand in the order they were called, which timing decides where branches run side by side.
+    assert sorted((s.path, s.status) for s in result.steps) == sorted((s.path, s.status) for s in expected.steps)
     assert sorted(result.warnings) == sorted(expected.warnings)
     assert result.usage.calls == world.requests
     assert world.sent == local.sent
