@@ -6,12 +6,15 @@ JSON is cut where the content says, not at fixed offsets, and a chunk that was s
 
 from __future__ import annotations
 
+import re
 from hashlib import sha256
+from itertools import pairwise
 from zlib import crc32
 
 SMALLEST = 256
 LARGEST = 16384
 _WORTH_CUTTING = 4 * SMALLEST  # a shorter stretch is mostly the fields of records, and seldom holds a whole chunk
+_RECORD_START = re.compile(rb'\{"type":"[a-z]+","key":"')
 # JSON holds no raw control characters, so these can mark the parts of a packed row.
 _SEPARATOR = b"\0"
 _LITERAL = b"\1"
@@ -38,19 +41,32 @@ def _chunks(text: bytes) -> list[bytes]:
         if place - start < _WORTH_CUTTING:
             chunks.append(text[start:place])
         else:
-            chunks += _short_pieces(text[start:place], marked[start:place])
+            chunks += _stretch_pieces(text[start:place], marked[start:place])
         # A text that another quotes ends in the backslash of its closing quote, and is the same chunk without that.
         chunk = text[place:end].rstrip(b"\\")
         chunks.append(chunk)
         start = place + len(chunk)
         place = end
-    return chunks + _short_pieces(text[start:], marked[start:])
+    return chunks + _stretch_pieces(text[start:], marked[start:])
 
 
-def _short_pieces(text: bytes, marked: bytes) -> list[bytes]:
-    """A stretch of short strings and lines, cut after those whose checksum says so."""
+def _stretch_pieces(text: bytes, marked: bytes) -> list[bytes]:
+    """A stretch of short strings and lines in parts. Short records are left together, since none comes twice."""
     if len(text) < _WORTH_CUTTING:
         return [text]
+    bounds = [0, *(record.start() for record in _RECORD_START.finditer(text)), len(text)]
+    pieces = []
+    uncut_from = 0
+    for start, end in pairwise(bounds):
+        if end - start >= _WORTH_CUTTING:
+            pieces.append(text[uncut_from:start])
+            pieces += _value_pieces(text[start:end], marked[start:end])
+            uncut_from = end
+    return [piece for piece in (*pieces, text[uncut_from:]) if piece]
+
+
+def _value_pieces(text: bytes, marked: bytes) -> list[bytes]:
+    """A value of many short strings and lines, cut after those whose checksum says so."""
     pieces = []
     start = 0
     end = 0
@@ -60,6 +76,11 @@ def _short_pieces(text: bytes, marked: bytes) -> list[bytes]:
             pieces.append(text[start:end])
             start = end
     return [*pieces, text[start:]]
+
+
+def _may_come_again(chunk: bytes) -> bool:
+    """A reader must keep each such chunk to the run's end. One with a record's key and time is not among them."""
+    return len(chunk) >= SMALLEST and not _RECORD_START.search(chunk, 0, 2 * _WORTH_CUTTING)
 
 
 class Packer:
@@ -76,7 +97,7 @@ class Packer:
             self._read = []
         parts = []
         for chunk in _chunks(text):
-            if len(chunk) < SMALLEST:
+            if not _may_come_again(chunk):
                 parts.append(_LITERAL + chunk)
                 continue
             name = sha256(chunk).digest()
