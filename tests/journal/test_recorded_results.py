@@ -5,7 +5,8 @@ from kit import agent
 
 from stretto import Approval, MemoryStore, Result, flow, step, warn
 from stretto.errors import StepFailed
-from stretto.journal.reading import ReadOnlyLog, read_result, without_final_void
+from stretto.journal.read_only import ReadOnlyLog
+from stretto.journal.reading import read_result, without_final_void
 
 
 @step

@@ -9,7 +9,8 @@ from kit import agent, cut_off
 
 from stretto import Approval, MemoryStore, flow, sleep, step
 from stretto.core.frame import queued
-from stretto.journal.reading import ReadOnlyLog, read_result
+from stretto.journal.read_only import ReadOnlyLog
+from stretto.journal.reading import read_result
 from stretto.journal.records import EffectBegun, EffectEnded
 
 

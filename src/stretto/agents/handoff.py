@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args
 
 from ..core import Positive, check_options
 from ..core.errors import Blocked, LimitExceeded, NotRecordable
+from ..core.folds import WrittenTexts, require_replay
 from ..core.frame import Frame, here
 from ..core.functions import Step
 from ..core.model import Message
@@ -69,8 +70,9 @@ class Handoff:
 class _Run:
     """What the screens of one run share. It is not stored: a resumed run builds it again as it replays."""
 
-    def __init__(self, input: Json, turn: SessionTurn | None) -> None:
-        self.texts = RunTexts(input if turn is None or turn.trusts_input else None, os.environ)
+    def __init__(self, input: Json, turn: SessionTurn | None, written: WrittenTexts) -> None:
+        self.written = written
+        self.texts = RunTexts(input if turn is None or turn.trusts_input else None, os.environ, written)
         if turn:
             self.texts.hidden = turn.hidden
             take_part_in(turn)
@@ -82,7 +84,7 @@ def _run_of(frame: Frame) -> _Run:
     run: _Run | None = frame.runtime.shared.get(_Run)
     if run is None:
         *_, root = frame.lineage()
-        run = frame.runtime.shared[_Run] = _Run(root.input_json, TURN.get(root))
+        run = frame.runtime.shared[_Run] = _Run(root.input_json, TURN.get(root), WrittenTexts.of(frame.runtime))
     return run
 
 
@@ -172,7 +174,7 @@ class Screen:
         """What this call's model wrote, with hidden values put back."""
         written = self.hidden.restore_answer(text)
         if self._handoff.redact:
-            self._run.texts.answers.add(written)
+            self._run.written.add_from(self.frame, written)
         return written
 
     def note_written(self, data: Json) -> None:
@@ -180,13 +182,14 @@ class Screen:
         if not self._handoff.redact:
             return
         for text, _ in strings_in(data):
-            self._run.texts.answers.add(text)
+            self._run.written.add_from(self.frame, text)
 
     def note_roles(self, data: Json) -> None:
         """Note whatever looks like a message in data that this call's model wrote."""
         if isinstance(data, dict):
             if "role" in data:
                 self._run.written_roles.add(digest(data))
+                require_replay(self.frame)
             data = list(data.values())
         if isinstance(data, list):
             for item in data:
@@ -208,6 +211,8 @@ class Screen:
         """The checked texts, and whether they are whole: none was cut or withheld."""
         found = self._run.texts.screen(texts, names, checks, self._earlier, sources)
         self._earlier = [*self._earlier, *found.texts]
+        if self.hidden and self.frame.runtime.folds:  # any later request or answer may have a value put back or hidden
+            self.frame.runtime.folds.stop()
         if found.cleaned:
             self.frame.warn(f"invisible characters were removed from {what}")
         if found.redacted:

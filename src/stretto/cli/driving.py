@@ -22,6 +22,7 @@ from ..core.errors import (
     StrettoError,
 )
 from ..core.flow import AnyFlow, Options
+from ..core.folds import FoldedSteps
 from ..core.questions import Answer, Handler, Question
 from ..core.result import Result
 from ..core.values import Json
@@ -193,7 +194,7 @@ def _worth_resuming(result: Result[Any], error: StrettoError | None) -> bool:
 
 
 def _has_finished_work(result: Result[Any]) -> bool:
-    return result.ok or any(map(_has_finished_work, result.steps))
+    return result.ok or isinstance(result.steps, FoldedSteps) or any(map(_has_finished_work, result.steps))
 
 
 def _doubled_budget(info: RunInfo | None) -> list[str]:

@@ -19,6 +19,7 @@ from .errors import (
     suggest,
 )
 from .flow import AnyFlow, Flow, In, Options, Out
+from .folding import folding_of
 from .functions import FlowFunction, FlowLike, FlowOf, Function, Keyed, Step, as_flow, by_name
 from .model import CompositeModel, Model, Reply, Request
 from .options import BadOption, Convert, NonNegative, Positive, Seconds, check_options, tuning
@@ -111,6 +112,7 @@ __all__ = [
     "draft",
     "emit",
     "fixed",
+    "folding_of",
     "gather",
     "is_async",
     "is_harmless",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from copy import copy
 from typing import Any
 
@@ -14,6 +14,7 @@ from .cleanup import forget_handled_cancellation
 from .deadline import Deadline
 from .directories import claim_directories, release_directories
 from .errors import BudgetExceeded, FlowFailed, LimitExceeded, StrettoError, describe, raised_at
+from .folds import FoldedSteps
 from .frame import Frame, current
 from .result import Result, Status
 from .stopping import stop
@@ -206,9 +207,10 @@ def _as_error(raised: BaseException, frame: Frame) -> StrettoError:
     return error
 
 
-def _steps(frame: Frame) -> list[Result[Any]]:
+def _steps(frame: Frame) -> Sequence[Result[Any]]:
     # Calls made inside a step are not made again on resume, so they are not shown on the first run either.
-    return [] if frame.in_step else [child for child in frame.children if isinstance(child, Result)]
+    made = [] if frame.in_step else [child for child in frame.children if isinstance(child, Result)]
+    return FoldedSteps(made, frame.folded) if frame.folded else made
 
 
 def finish(
@@ -216,7 +218,7 @@ def finish(
 ) -> Result[Any]:
     """Fill in a call's result, record its end, and tell its parent."""
     parent = frame.parent
-    steps = _steps(frame) if frame.children else ()
+    steps = _steps(frame) if frame.children or frame.folded else ()
     if result is None:
         result = _without_output(frame, steps)
         result.status = "paused" if status == "cancelled" and frame.runtime.paused else status
@@ -251,17 +253,20 @@ def finish(
     return result
 
 
-def _without_output(frame: Frame, steps: list[Result[Any]] | tuple[()]) -> Result[Any]:
+def _without_output(frame: Frame, steps: Sequence[Result[Any]]) -> Result[Any]:
     """The result of a call that did not complete, with the best that it has to show."""
     if frame.draft:
         return copy(frame.draft)
-    return Result(next((step.best for step in reversed(steps) if step.best is not None), None))
+    bests = steps.bests_from_the_last() if type(steps) is FoldedSteps else (step.best for step in reversed(steps))
+    return Result(next((best for best in bests if best is not None), None))
 
 
 def _conclude_checks(frame: Frame, result: Result[Any]) -> None:
     """An output is verified if its own check passed, and so did every check on the work that it rests on."""
     own_check_failed = result.verified is False
     basis = result.steps if result.rests_on is None else result.rests_on
+    if type(basis) is FoldedSteps:
+        basis = basis.made()  # an item that was checked is never folded
     for step in basis:
         if step.verified is not None and step.ok and result.verified is not False:
             result.verified = step.verified

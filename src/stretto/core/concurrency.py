@@ -142,15 +142,18 @@ class Group:
 
 
 async def gather(
-    calls: Iterable[Call], *, max_concurrent: int = MAX_CONCURRENT, fail_fast: bool = True
+    calls: Iterable[Call], *, max_concurrent: int = MAX_CONCURRENT, fail_fast: bool = True, group: Group | None = None
 ) -> list[Result[Any]]:
     """Every call's result, in the order given. A call is taken from `calls` only when a slot is free.
 
     The first failure cancels the rest and is raised. With `fail_fast=False`, failures are returned like the others.
+    `group` is a new one in which to make the calls.
     """
     unstarted = iter(calls)
     more = True
-    async with Group() as group:
+    if group is None:
+        group = Group()
+    async with group:
         while more or group:
             if more and await group.has_room(max_concurrent):
                 call = next(unstarted, None)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .concurrency import Group
     from .deadline import Deadline
     from .flow import AnyFlow
+    from .folds import FoldedResults
     from .result import Result
     from .runtime import RunContext, Runtime
     from .unverified import FailedChecks
@@ -52,11 +53,11 @@ class Frame:
 
     __slots__ = (
         "__weakref__", "_counts", "approved", "budget", "cancelling", "charges", "children", "cleanup", "closed",
-        "deadlines", "depth", "draft", "failed_calls", "failed_checks", "flow", "forced_error", "given_result",
-        "group", "idle_waits", "in_step", "index", "input", "input_json", "interrupts", "key", "last_effect", "ledgers",
-        "listeners", "name", "next_index", "outer_exception", "own_tasks", "parent", "path", "replayed",
-        "result", "retry_keys", "runtime", "saw_cancellation", "scope", "settings", "sleeps", "started", "task",
-        "warnings",
+        "deadlines", "depth", "draft", "failed_calls", "failed_checks", "flow", "folded", "forced_error",
+        "given_result", "group", "idle_waits", "in_step", "index", "input", "input_json", "interrupts", "key",
+        "last_effect", "ledgers", "listeners", "name", "next_index", "outer_exception", "own_tasks", "parent", "path",
+        "replayed", "result", "retry_keys", "runtime", "saw_cancellation", "scope", "settings", "sleeps", "started",
+        "task", "warnings",
     )  # fmt: skip
 
     # Set when the call starts.
@@ -100,6 +101,7 @@ class Frame:
         self.saw_cancellation = False
         self.last_effect = ""
         self.children: list[Frame | Result[Any]] = []  # each is replaced by its result
+        self.folded: FoldedResults | None = None  # the items that it passes over, which are not among its children
         self.charges: list[Usage] = []
         self.warnings: list[str] | None = None
         self.budget: Budget | None = None  # given at the call, on top of the flow's own

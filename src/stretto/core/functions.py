@@ -149,6 +149,8 @@ class Step(Function[In, Out]):
     Cut off mid-flight, it is repeated on resume only if it is `idempotent`; otherwise the run asks.
     """
 
+    recorded_callback = "function"
+
     _: KW_ONLY
     idempotent: bool = False
     retries: NonNegative = tuning(0)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .budget import Quote, Reservation
     from .cleanup import Cleanup
     from .concurrency import Group
+    from .folds import Folds
     from .frame import Frame
     from .limiter import Limiter
     from .questions import Answer, Asking
@@ -161,6 +162,8 @@ class Runtime(Protocol):
     isolated: bool
     """Other runs in this process must not affect what this one decides."""
     catches: Catches
+    folds: Folds | None
+    """Set where the finished items of a large fan-out can be folded, or have been."""
     shared: dict[type, Any]
     """What calls keep for one another while this attempt lasts, each thing under its class. It is not stored."""
 

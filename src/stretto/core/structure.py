@@ -29,9 +29,15 @@ class Definition:
     name: str
     runs_own_code: ClassVar[bool] = False
     """It is a `@flow` function, whose code may start tasks, set timers and keep failures as values."""
+    recorded_callback: ClassVar[str] = ""
+    """The name of a field whose function it calls only as an effect, and so not again on resume."""
 
     def declared_traits(self) -> Traits:
         raise NotImplementedError
+
+
+class Formula:
+    """The base of a dataclass that is called like a function, and only computes a value from what it is given."""
 
 
 class Outline(NamedTuple):
@@ -60,6 +66,8 @@ class Structure(NamedTuple):
     """The path and `own_data` of each flow in it that has some, itself included."""
     has_users_code: bool
     """It or a flow in it holds a function or a class, or is of a class that may do more than call other flows."""
+    has_inline_code: bool
+    """The same, leaving out what a resume does not run as the user's own: steps' functions, types and formulas."""
 
 
 def structure_of(flow: Definition) -> Structure:
@@ -85,10 +93,13 @@ def _work_out(flow: Any) -> Structure:
     own_data = digest(reader.data) if reader.data else ""
     data_digests = [(flow.name, own_data)] if own_data else []
     has_users_code = reader.has_code or not is_harmless(type(flow))
+    recorded = getattr(flow, flow.recorded_callback, None)
+    has_inline_code = any(callback is not recorded for callback in reader.callbacks) or not is_harmless(type(flow))
     for child in reader.children:
         inner = structure_of(child)
         outlines.append(inner.outline)
         has_users_code |= inner.has_users_code
+        has_inline_code |= inner.has_inline_code
         writes_in.update(dict.fromkeys(inner.writes_in))
         placeholders.update(dict.fromkeys(inner.placeholders))
         for path, data_digest in inner.data_digests:
@@ -101,6 +112,7 @@ def _work_out(flow: Any) -> Structure:
         own_data,
         tuple(data_digests),
         has_users_code,
+        has_inline_code,
     )
 
 
@@ -132,6 +144,7 @@ class _FieldReader:
         self.children: list[Any] = []
         self.data: list[Json] = []
         self.has_code = False
+        self.callbacks: list[object] = []
 
     def fields(self, value: Any) -> Json:
         # A field at its default is left out, so that a release can add options without refusing stored runs.
@@ -142,6 +155,10 @@ class _FieldReader:
                 described[name] = self._describe(item)
         return described
 
+    def _note_callback(self, callback: object) -> None:
+        self.has_code = True
+        self.callbacks.append(callback)
+
     def _describe(self, value: Any) -> Json:
         if value is None or type(value) in (str, int, float, bool):
             return value
@@ -151,14 +168,20 @@ class _FieldReader:
             self.children.append(value)
             return value.name
         if hasattr(type(value), "complete"):  # the `Model` protocol: its name counts, and its endpoint and key do not
-            self.has_code |= isinstance(value, CompositeModel)
+            if isinstance(value, CompositeModel):
+                self._note_callback(value)
             return getattr(value, "name", type(value).__name__)
-        if hasattr(type(value), "__dataclass_fields__"):
-            return self.fields(value)
-        self.has_code |= callable(value)
+        if isinstance(value, Formula):
+            self.has_code = True
+            return _FieldReader().fields(value)
         if isinstance(value, type) or get_origin(value):
+            self.has_code |= callable(value)
             with suppress(NotRecordable, TypeError, RuntimeError):  # a class with no schema is a callback
                 return codec(value).adapter.json_schema()
+        if callable(value):
+            self._note_callback(value)
+        if hasattr(type(value), "__dataclass_fields__"):
+            return self.fields(value)
         if isinstance(value, Mapping):
             return {str(key): self._describe(item) for key, item in value.items()}
         if isinstance(value, set | frozenset):

@@ -276,6 +276,21 @@ class Codec:
             raise NotRecordable(f"this {name} cannot be recorded as {self}: {problem}", fix=fix)
         return data
 
+    def dump_exactly(self, value: Any) -> Json:
+        """Like `dump`, but equal is not enough: an enum must stay one, and a field that was not set must stay so."""
+        if type(value) in _SCALARS and (self.annotation is Any or self.annotation is type(value)):
+            return value
+        if self.annotation is Any:
+            data = plain(value)
+        else:
+            data = self.adapter.dump_python(
+                value, mode="json", round_trip=True, by_alias=False, exclude_unset=True, warnings="error"
+            )
+        loaded = self.load(data)
+        if loaded != value or repr(loaded) != repr(value):
+            raise NotRecordable(f"this {type(value).__name__} would come back different from its JSON")
+        return data
+
     def accept(self, value: Any) -> Json:
         """The JSON of a value that a person gave. Raises `ValueError` if it is not of this type."""
         try:

@@ -19,7 +19,7 @@ from ..core.runtime import EffectRequest, Matcher, RunContext
 from ..definitions.stored import with_run_options
 from ..journal.attempt import Attempt
 from ..journal.info import RunInfo
-from ..journal.reading import ReadOnlyLog
+from ..journal.read_only import ReadOnlyLog
 from ..journal.records import Record
 from ..journal.replay import Replay
 from ..journal.running import blocking, check_run

@@ -28,9 +28,11 @@ from ..core.structure import first_change, structure_of
 from ..core.turns import TurnInput
 from ..core.values import plain
 from .doubts import DOUBTS_KEY
+from .folds import JournalFolds
 from .history import History
 from .info import ENDED, RunInfo
 from .inputs import through_the_journal
+from .leaving_out import can_be_resumed
 from .mail import Mail, Mailbox
 from .records import Defined, Marked, Record, Voided
 from .replay import Replay, changed
@@ -58,7 +60,8 @@ class Attempt:
         self._flow = flow
         self._options = options
         self._whole_records = whole_records
-        self._history = history = History(runtime.log.records) if runtime.log.records else None
+        allows_changes = options.get("allow_changes", False) or not runtime.checks_definitions
+        self._history = history = _history_of(runtime.log.records, whole_records, allows_changes)
         self._open_questions = history.open_questions() if history else []
         self._mailbox = mailbox or Mailbox()
         self._mail_seen = 0
@@ -72,7 +75,7 @@ class Attempt:
             runtime.answers.check(history, runtime.info, runtime.now())
         self._input, self.recorded_input = through_the_journal(flow, input, history)
         is_new_fork = history is not None and history.definition.outline is None
-        self._takes_changes = options.get("allow_changes", False) or is_new_fork or not runtime.checks_definitions
+        self._takes_changes = allows_changes or is_new_fork
         if history and not self._takes_changes:
             _refuse_changes(history.definition, flow)
         if runtime.info.shares_budget and runtime.live and not options.get("budget"):
@@ -87,6 +90,8 @@ class Attempt:
         self._record_definition()
         # Only now, since a store may commit at any moment, and a run that is listed must have its input.
         runtime.log.describe(runtime.info)
+        if runtime.may_fold or (self._history and self._history.left_out):
+            runtime.folds = JournalFolds(runtime, self._history, self._whole_records)
         root = runtime.root = self._root()
         if listener:
             root.listeners = (listener,)
@@ -275,6 +280,19 @@ class Attempt:
             if question_id(key) in runtime.answers.given and history.path_of(key) in paths:
                 message = f"question {question_id(key)} is stale: what it showed has changed"
                 runtime.answers.refusal = AnswerRefused(message, fix="Answer the question that is pending now.")
+
+
+def _history_of(
+    records: Sequence[Record], whole_records: Callable[[], Sequence[Record]], allows_changes: bool
+) -> History | None:
+    """That of the earlier attempts, if any. Items stay left out only of a run that keeps to its definition."""
+    if not records:
+        return None
+    history = History(records, whole_records)
+    has_changes = allows_changes or history.changes_allowed or history.definition.outline is None
+    if history.left_out and (has_changes or not can_be_resumed(records)):
+        return History(whole_records())
+    return history
 
 
 def _summarise(result: Result[Any], info: RunInfo) -> None:

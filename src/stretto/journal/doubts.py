@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from ..core.folds import require_replay
 from ..core.frame import Frame
 from ..core.runtime import EffectRequest
 from ..core.values import Json, digest
@@ -68,6 +69,7 @@ class Doubts:
         doubt = self._find_or_adopt(request)
         if doubt:
             del self._by_request[_content(request)][doubt.slot]
+            require_replay(request.frame)
 
     def _find_or_adopt(self, request: EffectRequest) -> _Doubt | None:
         """The doubt that this effect's outcome bears on. That of a twin which ran alongside it is not one."""

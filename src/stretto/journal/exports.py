@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from msgspec import convert
+from msgspec.structs import replace
 
 from ..core.errors import RunError, StrettoError
 from ..core.questions import Answer
@@ -20,7 +21,7 @@ from ..core.values import Json, plain
 from ..text.hidden import hide_handed_on
 from ..text.secrets import redact_data
 from .info import RunInfo
-from .records import FORMAT, CallStarted, Defined, EffectBegun, EffectEnded, EventNoted, Placed, Record
+from .records import FORMAT, CallStarted, Defined, EffectBegun, EffectEnded, EventNoted, Folded, Placed, Record
 
 FilePath = str | os.PathLike[str]
 
@@ -39,6 +40,9 @@ class Export(NamedTuple):
 
 def redacted(info: RunInfo, records: Sequence[Record]) -> Export:
     """A run without the secrets in it."""
+    # A fold only repeats other records, in a form in which a secret may have lost the name that gives it away. It stays
+    # as an empty one, since some keys are made from positions.
+    records = [replace(record, items=()) if isinstance(record, Folded) else record for record in records]
     summary, *entries = hide_handed_on(plain([info.to_json(), *(record.to_json() for record in records)]))
     for entry in entries:
         entry.update({name: redact_data(entry[name]) for name in _MAY_HOLD_SECRETS if name in entry})

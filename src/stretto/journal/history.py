@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 
 from ..core.questions import question_id
 from ..core.usage import Usage
 from ..core.values import hashed
 from .records import (
+    GAP,
+    WAITS,
     Abandoned,
     Acknowledged,
     CallEnded,
@@ -19,6 +22,7 @@ from .records import (
     EffectBegun,
     EffectEnded,
     EventNoted,
+    LeftOut,
     Marked,
     Placed,
     Record,
@@ -28,8 +32,6 @@ from .records import (
 
 FLOW_FUNCTION = "FlowFunction"
 """The `kind` of a call of a `@flow`."""
-WAITS = ("question", "sleep", "signal")
-"""The kinds of effect that only wait. One that is taken up again keeps the time at which it first began."""
 REFUSED_MAIL = "refused_mail"
 """The name of the event which says that a signal or an answer did not fit."""
 
@@ -42,7 +44,8 @@ class History:
 
     definition: Defined
 
-    def __init__(self, records: Sequence[Record]) -> None:
+    def __init__(self, records: Sequence[Record], whole_records: Callable[[], Sequence[Record]] = tuple) -> None:
+        """`whole_records` is needed if `records` are from a lean reading, which may have left items out."""
         self.calls: dict[str, CallStarted] = {}
         self.ends: dict[str, CallEnded] = {}
         self.begins: dict[str, EffectBegun] = {}
@@ -97,8 +100,16 @@ class History:
         """The entries whose place among their siblings is not that of their first record."""
         self._placements: defaultdict[str, list[tuple[int, Placed]]] = defaultdict(list)
         self._open_effects: dict[str, str] = {}
+        self.left_out: dict[str, list[LeftOut]] = {}
+        """By their calls, the folded items that nothing here tells of. They are read if the call's entries are."""
+        self._whole_records = whole_records
+        self._length_when_read = len(records)
         for record in records:
-            self.add(record)
+            if record is GAP:
+                self.length += 1
+            else:
+                self.add(record)
+        self.entries_in_order = list(self.started_at)
         self.charges = self._charges(records)
         """For each call, what it and the calls below it used."""
 
@@ -121,6 +132,8 @@ class History:
                 if record.kind == REFUSED_MAIL:
                     self.mail_used.add(record.value["number"])
                     self.answer_rounds[record.value["name"]] += 1
+            case LeftOut() if record.outputs:
+                self.left_out.setdefault(record.key, []).append(record)
             case Voided():
                 self._void(record, position)
             case Placed():
@@ -257,7 +270,29 @@ class History:
         for call, usage in spending(records):
             for key in self.lineage(call):
                 charges[key].append(usage)
+        for call, folds in self.left_out.items():
+            for key in self.lineage(call):
+                for fold in folds:
+                    charges[key] += fold.charges
         return charges
+
+    def _read_left_out(self, call: str) -> None:
+        """Take in the folded items of a call after all. They simply went well, so these tables are all they are in."""
+        del self.left_out[call]
+        whole = self._whole
+        missing = [key for key in whole.below(call) if key not in self.parents]
+        tables = ("calls", "ends", "begins", "outcomes", "started_at", "ended_at", "parents", "fingerprints", "charges")
+        for name in (*tables, "_entries"):
+            table = getattr(whole, name)
+            getattr(self, name).update({key: table[key] for key in missing if key in table})
+        self.nested |= whole.nested.intersection(missing)
+        self.side_effects |= whole.side_effects.intersection(missing)
+        self._entries[call] = whole._entries[call]
+        self.entries_in_order = sorted(self.started_at, key=self.started_at.__getitem__)
+
+    @cached_property
+    def _whole(self) -> History:
+        return History(self._whole_records()[: self._length_when_read])
 
     # The tree
 
@@ -286,6 +321,8 @@ class History:
         return [key for key in ordered if key in wanted]
 
     def _children(self, call: str) -> Iterable[str]:
+        if call in self.left_out:
+            self._read_left_out(call)
         listed = self._entries.get(call, ())
         if not self.placed:
             return listed

@@ -51,7 +51,7 @@ class Claims:
         if key in self.claimed or key in self.abandoned:
             return
         self.abandoned[key] = None
-        if self.history.side_effects:
+        if self.history.side_effects or self.history.left_out:
             for below in (key, *self.history.below(key)):
                 if below in self.history.side_effects and below not in self.claimed:
                     self.orphans.add(below)

@@ -16,7 +16,8 @@ from .attempt import Attempt
 from .exports import Export, FilePath, read_export
 from .history import History
 from .info import RunInfo
-from .reading import ReadingRuntime, ReadOnlyLog, without_final_void
+from .read_only import ReadingRuntime, ReadOnlyLog
+from .reading import without_final_void
 from .records import EffectBegun
 from .replay import Replay
 from .running import blocking

@@ -7,66 +7,18 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ..core.errors import ReplayMismatch, StrettoError
+from ..core.errors import StrettoError
 from ..core.flow import AnyFlow, Options
 from ..core.frame import ROOT
 from ..core.result import Result
-from ..core.runtime import EffectRequest, RunContext
-from ..core.values import Json, codec, plain
+from ..core.values import codec, plain
 from .attempt import Attempt
-from .history import WAITS
 from .info import RunInfo
 from .outcomes import output_json
+from .read_only import ReadingRuntime, ReadOnlyLog
 from .reader import StepInfo, read_steps
 from .records import CallEnded, Record, Voided
-from .runtime import JournalRuntime
 from .waiting import Answers
-
-
-class ReadOnlyLog:
-    """A journal that forgets whatever is written to it."""
-
-    def __init__(self, info: RunInfo | None, records: Sequence[Record]) -> None:
-        self.info = info
-        self.records = records
-
-    def describe(self, info: RunInfo) -> None:
-        pass
-
-    def append(self, record: Record) -> None:
-        pass
-
-    def sync(self) -> None:
-        pass
-
-    async def close(self) -> None:
-        pass
-
-
-class ReadingRuntime(JournalRuntime):
-    """Replays a run as of the moment when it ended or paused. Asked for anything new, it raises `ReplayMismatch`."""
-
-    live = False
-    waits_for_timers = False
-
-    def now(self) -> float:
-        return self.log.info.updated if self.log.info else 0.0
-
-    async def do(self, request: EffectRequest) -> Json:
-        if request.effect.pure:
-            return await request.effect.perform(RunContext(request.frame, request.key))
-        assert self.replay
-        if request.effect.kind in WAITS and request.key in self.replay.history.unfinished:
-            return await self.do_here(request)
-        raise self.mismatch(request)
-
-    def mismatch(self, request: EffectRequest) -> ReplayMismatch:
-        """The error for an effect that the journal does not answer."""
-        return ReplayMismatch("the flow asks here for something that the run did not do", path=request.frame.path)
-
-    async def wait_for_own_timers(self, position: int, seconds: float, enough: Callable[[], bool]) -> None:
-        if self.waits_for_timers:
-            await super().wait_for_own_timers(position, seconds, enough)
 
 
 def without_final_void(records: Sequence[Record]) -> Sequence[Record]:

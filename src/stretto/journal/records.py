@@ -15,6 +15,8 @@ from ..core.values import Json
 
 FORMAT = 2
 """Of the journals, stores and exports that this release writes. It reads every earlier one."""
+WAITS = ("question", "sleep", "signal")
+"""The kinds of effect that only wait. One that is taken up again keeps the time at which it first began."""
 
 
 class Record(Struct, gc=False, forbid_unknown_fields=True):
@@ -200,9 +202,31 @@ class Marked(Record, tag="mode"):
     data: Json = None
 
 
+class Folded(Record, tag="fold"):
+    """Items of the call `key` have finished, and a resume may go on without their records.
+
+    Each is a `FoldedItem` as a list. `definition` is a digest of their flow.
+    """
+
+    definition: str
+    items: Sequence[tuple[str, int, Json, list[str]]] = ()
+
+
+class LeftOut(Record):
+    """Never stored. A lean reading has it in place of a `Folded`, for the items whose records it has left out."""
+
+    definition: str
+    outputs: dict[int, Json]
+    written: list[str]
+    charges: list[Usage]
+
+
+GAP = Record("", 0.0)
+"""Never stored. A lean reading has it in place of each record that it has left out."""
+
 AnyRecord = (
     Defined | CallStarted | CallEnded | EffectBegun | EffectEnded | EventNoted | Voided | Placed | Acknowledged
-    | Restarted | Abandoned | Edited | Marked
+    | Restarted | Abandoned | Edited | Marked | Folded
 )  # fmt: skip
 _NAMES: dict[type[Record], str] = {kind: kind.__struct_config__.tag for kind in get_args(AnyRecord)}
 _TYPES = {name: kind for kind, name in _NAMES.items()}

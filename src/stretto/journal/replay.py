@@ -50,7 +50,6 @@ class Replay:
         self._whole_records = whole_records
         self._moves = Moves(self.claims, self.input_of)
         self._cursors: dict[Frame, Cursor] = {}
-        self._entries_in_order = list(history.started_at)
         self._entries_passed = 0
         self._resumed: set[str] = set()  # cancellations that stood, and that the flow has not made again
         self._reads_trusted = True
@@ -242,7 +241,7 @@ class Replay:
 
     def _pass_entries(self, position: int, *, unclaimed_too: bool) -> bool:
         """Move on over the entries before `position`, and say whether that left none."""
-        order = self._entries_in_order
+        order = self.history.entries_in_order
         while self._entries_passed < len(order):
             key = order[self._entries_passed]
             if self.history.started_at[key] > position:

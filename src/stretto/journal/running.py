@@ -27,7 +27,8 @@ from ..core.values import plain
 from .attempt import Attempt, Listener
 from .info import RunInfo
 from .mail import Mailbox
-from .reading import ReadOnlyLog, read_result
+from .read_only import ReadOnlyLog
+from .reading import read_result
 from .records import Record
 from .runtime import JournalRuntime
 from .stores import default_store, not_found, open_store
@@ -120,10 +121,7 @@ async def run(
             for observe in observers:
                 log = observe(log)
         whole_records = partial(store.records, run_id)
-        shares_commits = _can_share_commits(store, flow, options)
-        result = await run_in(
-            log, flow, input, run_id, options, runtime_type, listener, whole_records, mailbox, shares_commits
-        )
+        result = await run_in(log, flow, input, run_id, options, runtime_type, listener, whole_records, mailbox, store)
         if isinstance(input, TurnInput) and input.on_completed and result.ok:
             input.on_completed(result)
     except StrettoError as error:
@@ -148,7 +146,7 @@ async def run_in(
     listener: Listener | None = None,
     whole_records: Callable[[], Sequence[Record]] | None = None,
     mailbox: Mailbox | None = None,
-    shares_commits: bool = False,
+    store: Store | None = None,
 ) -> Result[Any]:
     """Like `run`, in a journal that is open already. `whole_records` gives its records, if it was opened lean."""
     whole_records = whole_records or (lambda: log.records)
@@ -160,7 +158,10 @@ async def run_in(
     info = log.info.copy() if log.info else RunInfo(run_id, flow.name, 0.0, 0.0)
     answers = Answers(options.get("answers") or {}, options.get("on_question"))
     runtime = runtime_type(log, info, answers)
-    runtime.shares_commits = shares_commits
+    if isinstance(store, SharedStore):
+        # A store that must be asked to commit would not be, if the next effect waited for a turn.
+        runtime.shares_commits = store.commits_unasked and not _has_users_code(flow, options)
+        runtime.may_fold = store.leaves_items_out
     result = await Attempt(runtime, flow, input, options, whole_records, mailbox).run(listener)
     error = result.error or (answers.refusal if result.status == "paused" else None)
     if error:
@@ -184,11 +185,8 @@ def check_run(flow: AnyFlow, options: Options) -> None:
         raise DefinitionError("a flow that runs in a forked process would escape the budget", path=step, fix=fix)
 
 
-def _can_share_commits(store: Store, flow: AnyFlow, options: Options) -> bool:
-    """As `JournalRuntime.shares_commits`. The store must not need asking, in case the next effect waits for a turn."""
-    if not (isinstance(store, SharedStore) and store.commits_unasked):
-        return False
-    return not (structure_of(flow).has_users_code or isinstance(options.get("model"), CompositeModel))
+def _has_users_code(flow: AnyFlow, options: Options) -> bool:
+    return structure_of(flow).has_users_code or isinstance(options.get("model"), CompositeModel)
 
 
 def _is_only_read(log: Log, options: Options) -> bool:

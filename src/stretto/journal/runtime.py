@@ -13,6 +13,7 @@ from ..core.cleanup import recorded_at
 from ..core.concurrency import Group
 from ..core.errors import FlowTimeout, StoreError, StrettoError
 from ..core.events import Finished, Started
+from ..core.folds import Folds
 from ..core.frame import Frame, performing, queued
 from ..core.limiter import Limiter
 from ..core.questions import Answer, Asking, Question
@@ -22,11 +23,11 @@ from ..core.stopping import Catches, stop
 from ..core.structure import structure_of
 from ..core.values import Json
 from .guards import Guards
-from .history import WAITS, is_partial
+from .history import is_partial
 from .info import RunInfo, Wait
 from .outcomes import output_json, recordable, repeatability, settle
 from .pausing import Pausing
-from .records import FORMAT, CallEnded, CallStarted, EffectBegun, EffectEnded, EventNoted, OutcomeStatus, Record
+from .records import FORMAT, WAITS, CallEnded, CallStarted, EffectBegun, EffectEnded, EventNoted, OutcomeStatus, Record
 from .replay import Replay, recorded_error
 from .sequencer import NEW_WORK, Sequencer
 from .stores.protocol import Log, synced
@@ -102,6 +103,9 @@ class JournalRuntime:
         self.calls_with_tasks = 0
         self.replay: Replay | None = None
         self.matcher: Matcher | None = None
+        self.folds: Folds | None = None
+        self.may_fold = False
+        """The store gains by it, since it leaves folded items out when it reads a run for a resume."""
         self.paused = False
         self.pending: tuple[Question, ...] = ()
         """The questions that were open when it paused."""
@@ -143,6 +147,7 @@ class JournalRuntime:
         self.shared.clear()
         self.replay = None
         self.matcher = None
+        self.folds = None
         self.catches = Catches()
         self.sequencer.close()
         del self.root, self.guards

@@ -78,13 +78,16 @@ def aggregate_tokens(results: Iterable[Result[Any]]) -> int:
     return sum(result.usage.total_tokens for result in results)
 
 
-def require_completed(results: Sequence[Result[T]], needed: int) -> list[Result[T]]:
-    """The results that completed, with a warning for each failure. Raises `TooFewSucceeded` below `needed`."""
+def require_completed(results: Sequence[Result[T]], needed: int, folded: int = 0) -> list[Result[T]]:
+    """The results that completed, with a warning for each failure. Raises `TooFewSucceeded` below `needed`.
+
+    `folded` is how many more calls completed, whose results are not at hand.
+    """
     completed = [result for result in results if result.ok]
     failures = [result.error for result in results if result.error]
-    if len(completed) < needed:
+    if len(completed) + folded < needed:
         first = f"; the first failure was {failures[0].path}: {failures[0].message}" if failures else ""
-        message = f"{len(completed)} of {len(results)} succeeded, and {needed} must{first}"
+        message = f"{len(completed) + folded} of {len(results) + folded} succeeded, and {needed} must{first}"
         raise TooFewSucceeded(message, fix="Resume to try the failed ones again, or ask for fewer.", causes=failures)
     for result in results:
         if result.error:

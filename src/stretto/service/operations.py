@@ -17,7 +17,8 @@ from ..core.result import Result
 from ..core.values import Json, digest
 from ..journal.handle import Runner
 from ..journal.info import ENDED, RunInfo, RunStatus
-from ..journal.reading import ReadOnlyLog, read_result, recorded_result
+from ..journal.read_only import ReadOnlyLog
+from ..journal.reading import read_result, recorded_result
 from ..journal.running import new_run_id
 from ..journal.runs import Runs
 from ..journal.waiting import does_not_fit

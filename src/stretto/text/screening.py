@@ -51,10 +51,10 @@ class Screened:
 class RunTexts:
     """What is known about where the texts of one run came from."""
 
-    def __init__(self, input: Any, environment: Mapping[str, str]) -> None:
+    def __init__(self, input: Any, environment: Mapping[str, str], answers: TextSet) -> None:
         self.input = input
         self.hidden = HiddenValues(environment)
-        self.answers = TextSet()
+        self.answers = answers
         """What models wrote after seeing only redacted text. Redacting it could hide nothing from them."""
 
     def screen(

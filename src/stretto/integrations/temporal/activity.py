@@ -21,7 +21,7 @@ from ...core.runtime import Effect, EffectRequest, RunContext
 from ...core.settings import DEPS, MODEL, PERMITS
 from ...core.values import Json, codec
 from ...journal.info import RunInfo
-from ...journal.reading import ReadOnlyLog
+from ...journal.read_only import ReadOnlyLog
 from ...journal.records import EffectEnded, EventNoted, Record
 from ...journal.runtime import JournalRuntime
 from ...journal.stores.protocol import Log

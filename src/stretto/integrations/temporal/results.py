@@ -12,8 +12,9 @@ from ...core.result import Result
 from ...core.values import Json
 from ...journal.attempt import Attempt
 from ...journal.info import RunInfo
+from ...journal.read_only import ReadOnlyLog
 from ...journal.reader import RunReader
-from ...journal.reading import ReadOnlyLog, read_result, without_final_void
+from ...journal.reading import read_result, without_final_void
 from ...journal.records import CallEnded, CallStarted, EventNoted, Record
 from ...journal.running import check_run
 from ...journal.runtime import JournalRuntime

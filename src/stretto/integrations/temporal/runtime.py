@@ -17,8 +17,8 @@ from ...core.limiter import Limiter
 from ...core.runtime import Effect, EffectRequest, RunContext
 from ...core.usage import Usage
 from ...core.values import Json
-from ...journal.history import WAITS
 from ...journal.info import RunInfo
+from ...journal.records import WAITS
 from ...journal.runtime import JournalRuntime
 from ...journal.stores.protocol import Log
 from ...journal.waiting import Answers

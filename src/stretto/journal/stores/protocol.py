@@ -70,6 +70,8 @@ class SharedStore:
 
     commits_unasked = False
     """What is appended to a log becomes durable within moments, even if nobody calls `sync`."""
+    leaves_items_out = False
+    """A lean `open` gives the records through a `LeanJournal`, without those of a large fan-out's finished items."""
 
     async def open_new(self, run_id: str) -> Log:
         """Like `open`, for a random id that nobody else has been told. So there is nothing to wait for or read."""

@@ -13,12 +13,16 @@ from msgspec.json import Decoder
 from ...core.frame import ROOT
 from ...core.values import Json, plain
 from ..info import RunInfo
+from ..leaving_out import LeanJournal
 from ..records import AnyRecord, CallEnded, CallStarted, Defined, EffectBegun, Record
 from .chats import Chats
 from .encoding import decoded, encoded
 from .packing import Packer
 
 T = TypeVar("T")
+
+PAGE_BYTES = 2_000_000
+"""A resume fetches rows until it has that much, and reads them before it fetches more."""
 
 _ONLY_SHOWN = (CallStarted, EffectBegun, CallEnded)  # their values are most of a journal, and a resume needs none
 
@@ -40,10 +44,11 @@ class Rows:
         self._packer = Packer()
         self._chats = Chats()
         self._checksum = 0
+        self._journal = LeanJournal()
 
     def read(self, rows: Iterable[tuple[int, bytes, bytes]], *, lean: bool) -> list[Record]:
-        """The records in them. Raises `ValueError` if they are damaged."""
-        records: list[Record] = []
+        """The records in these rows and in those read before. Raises `ValueError` if they are damaged."""
+        take = self._journal.extend if lean else self._journal.records.extend
         try:
             for checksum, packed, packed_values in rows:
                 self._checksum = crc32(packed_values, crc32(packed, self._checksum))
@@ -55,10 +60,10 @@ class Rows:
                 else:
                     _restore_values(new, decoded(self._packer.unpack(packed_values)))
                     self._restore_inputs(new, shortened, lean)
-                records += new
+                take(new)
         except (TypeError, KeyError, IndexError) as error:
             raise ValueError("a row is not of this format") from error
-        return records
+        return self._journal.records
 
     def _restore_inputs(self, records: Sequence[Record], shortened: Container[int], lean: bool) -> None:
         """A lean reading has not seen the earlier turns of a chat, so it gives no inputs."""

@@ -9,9 +9,12 @@ import sqlite3
 import time
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing
 from contextvars import Context
 from dataclasses import replace
+from functools import partial
 from itertools import islice
+from operator import length_hint
 from pathlib import Path
 
 from ...core.errors import DefinitionError, StoreError
@@ -23,7 +26,7 @@ from . import busy, matches, sqlite_path, unwritable
 from .database import Database
 from .encoding import decoded, encoded_text
 from .protocol import Log, SharedStore
-from .rows import Rows, drained, take_waiting
+from .rows import PAGE_BYTES, Rows, drained, take_waiting
 from .sqlite_sessions import SQLiteSessions
 from .writer import Writer, read_mail, writer_for
 
@@ -33,18 +36,22 @@ FLUSH_DELAY = 0.01
 _PAGE = 500  # runs listed in one transaction, during which nobody can write
 _INFO = "SELECT info FROM runs WHERE id = ?"
 _ROWS = "SELECT checksum, records, shown FROM journal WHERE run = ? ORDER BY number"
+_ROWS_AFTER = "SELECT number, checksum, records, shown FROM journal WHERE run = ? AND number > ? ORDER BY number"
 _ADD_ROWS = "INSERT INTO journal (run, checksum, records, shown) VALUES {rows}"
 _DESCRIBE = """
     INSERT INTO runs (id, status, info, served_as, due) VALUES {rows} ON CONFLICT (id) DO UPDATE
     SET status = excluded.status, info = excluded.info, served_as = excluded.served_as, due = excluded.due
 """
 _StoredRow = tuple[int, bytes, bytes]
+_Page = tuple[list[_StoredRow], int | None]
+"""Some of a run's rows, and the number of the last if more may follow."""
 
 
 class SQLiteStore(SQLiteSessions, SharedStore):
     """Runs in a file that only its owner can read. It is created by the first run, and must be on a local disk."""
 
     commits_unasked = True
+    leaves_items_out = True
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         file = sqlite_path(os.fspath(path))
@@ -240,16 +247,31 @@ class _SQLiteLog:
         found = await self._writer.read(self._claim)
         if found is None:
             raise busy(self._run_id)
-        info, stored = found
+        info, (stored, last) = found
         self.info = _parse_info(self._database, self._run_id, info[0]) if info else None
-        self.records = _parse_rows(self._database, self._run_id, stored, self._rows, lean=lean)
+        while True:
+            self.records = _parse_rows(self._database, self._run_id, stored, self._rows, lean=lean)
+            if last is None:
+                return
+            stored, last = await self._writer.read(partial(self._page_after, last))
 
-    def _claim(self, db: sqlite3.Connection) -> tuple[tuple[str] | None, list[_StoredRow]] | None:
+    def _claim(self, db: sqlite3.Connection) -> tuple[tuple[str] | None, _Page] | None:
         self._is_owner = self._database.locks.take(self._run_id)
         if not self._is_owner:
             return None
         self.mailbox = self._writer.open_mailbox(db, self._run_id, self._loop)
-        return db.execute(_INFO, [self._run_id]).fetchone(), db.execute(_ROWS, [self._run_id]).fetchall()
+        return db.execute(_INFO, [self._run_id]).fetchone(), self._page_after(0, db)
+
+    def _page_after(self, last: int, db: sqlite3.Connection) -> _Page:
+        stored: list[_StoredRow] = []
+        size = 0
+        with closing(db.execute(_ROWS_AFTER, [self._run_id, last])) as rows:
+            for number, checksum, records, shown in rows:
+                stored.append((checksum, records, shown))
+                size += length_hint(records) + length_hint(shown)  # not `len`, since a damaged row may hold a number
+                if size >= PAGE_BYTES:
+                    return stored, number
+        return stored, None
 
     def begin_new(self) -> None:
         """In place of `load`, for a run that has nothing to read and whose lock has been taken."""

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from ...core import Options, StrettoError
 from ...journal.info import RunInfo
+from ...journal.read_only import ReadOnlyLog
 from ...journal.reader import StepInfo, read_steps
-from ...journal.reading import ReadOnlyLog, read_result
+from ...journal.reading import read_result
 from ...journal.records import Record
 from .states import Outcome
 from .walk import StateMachineResult, Walk

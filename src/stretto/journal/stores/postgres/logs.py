@@ -7,7 +7,7 @@ import json
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ....core.errors import StoreError
 from ...info import RunInfo
@@ -54,11 +54,20 @@ class RunLog(Claim):
             raise busy(self.id)
         if outcome != "new":
             database = self.committer.database
-            self.info, stored, mail = await database.ask(reading.whole_run(database, self.id))
-            self._row_count = len(stored)  # which parsing empties
-            self.records = reading.parse_rows(database, self.id, stored, self._rows, lean=lean)
+            self.info, stored, mail = await database.ask(reading.claimed_run(database, self.id))
+            await self._read_journal(stored, lean)
             self.mailbox = Mailbox(mail)
         self._watcher.add(self)
+
+    async def _read_journal(self, page: list[Any], lean: bool) -> None:
+        database = self.committer.database
+        while True:
+            is_last = reading.is_last_page(page)
+            self._row_count += len(page)  # before parsing empties it
+            self.records = reading.parse_rows(database, self.id, page, self._rows, lean=lean)
+            if is_last:
+                return
+            page = await database.ask(reading.page_of_rows(database, self.id, self._row_count))
 
     def describe(self, info: RunInfo) -> None:
         self._waiting.append(info.copy())

@@ -11,7 +11,7 @@ from ...info import RunInfo
 from ...mail import Mail
 from ...records import Record
 from ..encoding import decoded
-from ..rows import Rows, drained
+from ..rows import PAGE_BYTES, Rows, drained
 from ..sessions import SessionInfo, TurnInfo
 from .database import Database
 
@@ -30,6 +30,14 @@ _DUE = f"""
     ) AS runs ORDER BY due LIMIT $3
 """
 _ROWS = "SELECT checksum, records, shown FROM stretto.journal WHERE run = $1 ORDER BY number"
+_ROWS_FROM = f"""
+    SELECT checksum, records, shown FROM (
+        SELECT *, sum(size) OVER (ORDER BY number) - size AS size_before FROM (
+            SELECT *, octet_length(records) + octet_length(shown) AS size FROM stretto.journal
+            WHERE run = $1 AND number >= $2 ORDER BY number LIMIT {PAGE}
+        ) AS next_rows
+    ) AS measured WHERE size_before < $3 ORDER BY number
+"""
 
 
 async def run(database: Database, run_id: str) -> RunInfo | None:
@@ -70,11 +78,21 @@ def current_info(database: Database, row: Any) -> RunInfo:
     return info
 
 
-async def whole_run(database: Database, run_id: str) -> tuple[RunInfo | None, list[Any], list[Mail]]:
-    """The summary as it is stored, the journal's rows and the mail."""
+async def claimed_run(database: Database, run_id: str) -> tuple[RunInfo | None, list[Any], list[Mail]]:
+    """The summary as it is stored, the first page of the journal's rows, and the mail."""
     rows = await database.read("SELECT info FROM stretto.runs WHERE id = $1", run_id)
     info = _parse(database, f"run {run_id}", RunInfo.from_json, rows[0]["info"]) if rows else None
-    return info, await journal(database, run_id), await mail(database, run_id)
+    return info, await page_of_rows(database, run_id, 0), await mail(database, run_id)
+
+
+async def page_of_rows(database: Database, run_id: str, first: int) -> list[Any]:
+    """Some rows of a run's journal, from the one with that number on."""
+    return list(await database.read(_ROWS_FROM, run_id, first, PAGE_BYTES))
+
+
+def is_last_page(rows: Sequence[Any]) -> bool:
+    """Whether `page_of_rows` gave all that there were."""
+    return len(rows) < PAGE and sum(len(row["records"]) + len(row["shown"]) for row in rows) < PAGE_BYTES
 
 
 async def journal(database: Database, run_id: str) -> list[Any]:

@@ -41,6 +41,7 @@ class PostgresStore(SharedStore):
     """
 
     commits_unasked = True
+    leaves_items_out = True
 
     def __init__(self, url: str) -> None:
         self._address = parse_address(url)

@@ -1,0 +1,127 @@
+"""The side of a large fan-out that folds its finished items, and passes over those that are folded already."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from .concurrency import Call, Group, gather
+from .flow import AnyFlow
+from .folds import TRACES, FoldedItem, FoldedItems, Folds, Replayer, Traces, WrittenTexts
+from .frame import Frame, here
+from .model import CompositeModel
+from .result import Result
+from .settings import MODEL
+from .structure import structure_of
+from .turns import TURN
+from .values import Json, codec, digest
+
+ITEMS_IN_A_FOLD = 256
+"""They are folded so many at a time, so a fan-out with no more than that is always replayed."""
+
+
+def folding_of(flow: AnyFlow, inputs: Sequence[Any]) -> Folding | None:
+    """The group in which this call is to map a flow over its inputs, if that many such items can be folded here."""
+    frame = here()
+    folds = frame.runtime.folds
+    if folds is None or len(inputs) <= ITEMS_IN_A_FOLD:
+        return None
+    structure = structure_of(flow)
+    # The user's code may count on running again, as when it adds to a list of its caller's.
+    replays_users_code = structure.has_inline_code or isinstance(MODEL.get(frame), CompositeModel)
+    is_inside_an_item = TRACES.get(frame) is not None
+    # A step's own record answers for it, and a session's turn reads all its steps when it ends.
+    if replays_users_code or structure.writes_in or is_inside_an_item or frame.in_step or TURN.get(frame):
+        return None
+    return Folding(frame, folds, flow, inputs)
+
+
+class Folding(Group):
+    """A group of items, each of which is started with its place as its tag."""
+
+    def __init__(self, frame: Frame, folds: Folds, flow: AnyFlow, inputs: Sequence[Any]) -> None:
+        super().__init__()
+        structure = structure_of(flow)
+        self._folds = folds
+        self._definition = digest([structure.outline, structure.data_digests])
+        self._codec = codec(flow.final_type)
+        self._unfolded: list[FoldedItem] = []
+        self.earlier: dict[int, Any] = {}
+        """The outputs of the items that are folded already, by their places. No call is to be made for those."""
+        folded = folds.take(frame, self._definition)
+        if folded:
+            self._take_over(frame, folded)
+            frame.folded = _PassedOver(flow, inputs, self.earlier, folds.replayer(frame))
+
+    def _take_over(self, frame: Frame, folded: FoldedItems) -> None:
+        self.earlier = folded.outputs
+        for place, output in folded.outputs.items():
+            self.earlier[place] = self._codec.load(output)
+        written = WrittenTexts.of(frame.runtime)
+        for text in folded.written:
+            written.add(text)
+
+    def outputs_with(self, results: Sequence[Result[Any]]) -> list[Any]:
+        """The outputs of all the items that completed, in order, given the results of those that were called."""
+        outputs = []
+        called = iter(results)
+        for place in range(len(self.earlier) + len(results)):
+            if place in self.earlier:
+                outputs.append(self.earlier[place])
+            elif (result := next(called)).ok:
+                outputs.append(result.output)
+        return outputs
+
+    def start(self, flow: AnyFlow, input: Any, name: str | None = None, tag: object = None) -> int:
+        number = super().start(flow, input, name, tag)
+        item = self._frame.children[-1]
+        assert isinstance(item, Frame) and isinstance(tag, int)
+        TRACES.set(Traces(tag), item)
+        return number
+
+    def note_end(self, frame: Frame) -> None:
+        super().note_end(frame)
+        item = self._account_of(frame)
+        if item is None:
+            return
+        # The item that ended last is never folded. So on resume the fan-out still ends at its own place among the run's
+        # outcomes, and has the same last effect.
+        if len(self._unfolded) == ITEMS_IN_A_FOLD:
+            self._folds.add(self._frame, self._definition, self._unfolded)
+            self._unfolded = []
+        self._unfolded.append(item)
+
+    def _account_of(self, frame: Frame) -> FoldedItem | None:
+        """That of an item which has ended, if it would tell all that the run can see of the item."""
+        result = frame.result
+        traces = TRACES.get(frame)
+        assert result and traces
+        was_checked = result.verified is not None or frame.failed_checks
+        if frame.replayed or not result.ok or result.warnings or was_checked or traces.needs_replay:
+            return None
+        try:
+            output: Json = self._codec.dump_exactly(result.best)
+        except Exception:  # it runs the validators and serializers of the user's types
+            return None
+        return FoldedItem(frame.key, traces.place, output, traces.written)
+
+
+class _PassedOver:
+    def __init__(self, flow: AnyFlow, inputs: Sequence[Any], outputs: dict[int, Any], replayer: Replayer[Any]) -> None:
+        self.outputs = outputs
+        self._flow = flow
+        self._inputs = inputs
+        self._replayer = replayer
+
+    def result_at(self, place: int) -> Result[Any]:
+        return self._results[place]
+
+    @cached_property
+    def _results(self) -> dict[int, Result[Any]]:
+        places = sorted(self.outputs)
+        calls = (Call(self._flow, self._inputs[place], tag=place) for place in places)
+        results = dict(zip(places, self._replayer(lambda: gather(calls)), strict=True))
+        for place, result in results.items():
+            result.best = self.outputs[place]  # the very object that the fan-out gave, as on the first run
+        return results
