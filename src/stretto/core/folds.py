@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar, overload
 
 from ..text.strings import TextSet
@@ -119,10 +120,12 @@ class FoldedSteps(Sequence[Result[Any]]):
         self._folded = folded
         self._steps: list[Result[Any] | int] = []
         others = iter(made)
-        for place in range(max(folded.outputs) + 1):
-            step = place if place in folded.outputs else next(others, None)
-            if step is not None:
-                self._steps.append(step)
+        passed = 0
+        for place in sorted(folded.outputs):
+            if place > passed:
+                self._steps += islice(others, place - passed)
+            self._steps.append(place)
+            passed = place + 1
         self._steps += others
 
     def __len__(self) -> int:

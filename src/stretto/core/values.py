@@ -11,7 +11,7 @@ from copy import copy, deepcopy
 from functools import cached_property, lru_cache
 from hashlib import sha256
 from operator import length_hint
-from typing import TYPE_CHECKING, Any, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, TypeAlias, get_args, get_origin
 
 from ..text.strings import utf8
 from .errors import NotRecordable, describe
@@ -300,9 +300,18 @@ class Codec:
 
     def load(self, data: Json) -> Any:
         """A fresh value, which shares nothing with the journal."""
-        if self.annotation is Any or (type(data) is self.annotation and type(data) in _SCALARS):
+        if _is_of_type(data, self.annotation):
             return plain(data)
         return self.adapter.validate_json(json.dumps(data), by_name=True, by_alias=False)
+
+
+def _is_of_type(data: Json, annotation: Any) -> bool:
+    """Whether JSON plainly is a value of that type as it stands. Its texts then need not be copied."""
+    if annotation is Any or (type(data) is annotation and annotation in _SCALARS):
+        return True
+    if type(data) is list and get_origin(annotation) is list:
+        return all(_is_of_type(item, item_type) for item_type in get_args(annotation) for item in data)
+    return False
 
 
 def codec(annotation: Any) -> Codec:
