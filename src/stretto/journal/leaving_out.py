@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
+from ..core.usage import Usage
 from .records import (
     GAP,
     WAITS,
@@ -24,6 +26,7 @@ from .records import (
     Voided,
 )
 
+_fields_of = attrgetter(*(name for name in Usage.__slots__ if name != "parts"))  # a recorded one has no parts
 _MADE_BY_A_CALL = (EffectBegun, EffectEnded, EventNoted)
 _REARRANGING = (Placed, Abandoned, Acknowledged, Restarted, Edited)
 
@@ -39,6 +42,7 @@ class LeanJournal:
         self._positions: defaultdict[str, list[int]] = defaultdict(list)
         """For each call, those of its own records and of the starts of its calls."""
         self._indexed = 0
+        self._charges: dict[object, Usage] = {}
 
     def extend(self, records: Iterable[Record]) -> None:
         """Take in the next records."""
@@ -68,8 +72,14 @@ class LeanJournal:
                 self.records[position] = GAP
             left_out.outputs[place] = output
             left_out.written += [output] if written == [output] else written  # one copy of a plain answer
-            left_out.charges += [record.usage for record in records if type(record) is EffectEnded and record.usage]
+            for record in records:
+                if type(record) is EffectEnded and record.usage:
+                    left_out.charges.append(self._shared(record.usage))
         return left_out
+
+    def _shared(self, usage: Usage) -> Usage:
+        """One object for all equal charges. They cannot be added up, since a price may depend on a request's size."""
+        return self._charges.setdefault(_fields_of(usage), usage)
 
     def _take_positions(self, call: str) -> list[int]:
         """Those of a call's records, and of all the records below it."""

@@ -14,7 +14,8 @@ from zlib import crc32
 SMALLEST = 256
 LARGEST = 16384
 _WORTH_CUTTING = 4 * SMALLEST  # a shorter stretch is mostly the fields of records, and seldom holds a whole chunk
-_RECORD_START = re.compile(rb'\{"type":"[a-z]+","key":"')
+_ENTRY_START = re.compile(rb'\{"(?:type":"[a-z]+","key":"|messages":\[)')
+"""That of a record, or of a request to a model."""
 # JSON holds no raw control characters, so these can mark the parts of a packed row.
 _SEPARATOR = b"\0"
 _LITERAL = b"\1"
@@ -51,10 +52,10 @@ def _chunks(text: bytes) -> list[bytes]:
 
 
 def _stretch_pieces(text: bytes, marked: bytes) -> list[bytes]:
-    """A stretch of short strings and lines in parts. Short records are left together, since none comes twice."""
+    """A stretch of short strings and lines in parts. Short entries are left together, since they do not come twice."""
     if len(text) < _WORTH_CUTTING:
         return [text]
-    bounds = [0, *(record.start() for record in _RECORD_START.finditer(text)), len(text)]
+    bounds = [0, *(entry.start() for entry in _ENTRY_START.finditer(text)), len(text)]
     pieces = []
     uncut_from = 0
     for start, end in pairwise(bounds):
@@ -79,8 +80,8 @@ def _value_pieces(text: bytes, marked: bytes) -> list[bytes]:
 
 
 def _may_come_again(chunk: bytes) -> bool:
-    """A reader must keep each such chunk to the run's end. One with a record's key and time is not among them."""
-    return len(chunk) >= SMALLEST and not _RECORD_START.search(chunk, 0, 2 * _WORTH_CUTTING)
+    """A reader must keep each such chunk to the run's end. One that runs from entry to entry is not among them."""
+    return len(chunk) >= SMALLEST and not _ENTRY_START.search(chunk, 0, 2 * _WORTH_CUTTING)
 
 
 class Packer:
