@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -38,7 +38,7 @@ def folding_of(flow: AnyFlow, inputs: Sequence[Any]) -> Folding | None:
 
 
 class Folding(Group):
-    """A group of items, each of which is started with its place as its tag."""
+    """The group in which to make `calls()`."""
 
     def __init__(self, frame: Frame, folds: Folds, flow: AnyFlow, inputs: Sequence[Any]) -> None:
         super().__init__()
@@ -47,28 +47,41 @@ class Folding(Group):
         self._definition = digest([structure.outline, structure.data_digests])
         self._codec = codec(flow.final_type)
         self._unfolded: list[FoldedItem] = []
-        self.earlier: dict[int, Any] = {}
-        """The outputs of the items that are folded already, by their places. No call is to be made for those."""
+        self._items = _Items(flow, inputs)
         folded = folds.take(frame, self._definition)
         if folded:
             self._take_over(frame, folded)
-            frame.folded = _PassedOver(flow, inputs, self.earlier, folds.replayer(frame))
 
     def _take_over(self, frame: Frame, folded: FoldedItems) -> None:
-        self.earlier = folded.outputs
         for place, output in folded.outputs.items():
-            self.earlier[place] = self._codec.load(output)
+            folded.outputs[place] = self._codec.load(output)
         written = WrittenTexts.of(frame.runtime)
         for text in folded.written:
             written.add(text)
+        self._items.outputs = folded.outputs
+        self._items.replayer = self._folds.replayer(frame)
+        frame.folded = self._items
+
+    @property
+    def folded(self) -> int:
+        """How many items earlier attempts have folded."""
+        return len(self._items.outputs)
+
+    def calls(self) -> Iterator[Call]:
+        """Those for the other items."""
+        items = self._items
+        for place in range(len(items.inputs)):
+            items.reached = place + 1
+            if place not in items.outputs:
+                yield items.call_at(place)
 
     def outputs_with(self, results: Sequence[Result[Any]]) -> list[Any]:
-        """The outputs of all the items that completed, in order, given the results of those that were called."""
+        """The outputs of all the items that completed, in order, given the results of `calls()`."""
         outputs = []
         called = iter(results)
-        for place in range(len(self.earlier) + len(results)):
-            if place in self.earlier:
-                outputs.append(self.earlier[place])
+        for place in range(len(self._items.inputs)):
+            if place in self._items.outputs:
+                outputs.append(self._items.outputs[place])
             elif (result := next(called)).ok:
                 outputs.append(result.output)
         return outputs
@@ -107,12 +120,19 @@ class Folding(Group):
         return FoldedItem(frame.key, traces.place, output, traces.written)
 
 
-class _PassedOver:
-    def __init__(self, flow: AnyFlow, inputs: Sequence[Any], outputs: dict[int, Any], replayer: Replayer[Any]) -> None:
-        self.outputs = outputs
-        self._flow = flow
-        self._inputs = inputs
-        self._replayer = replayer
+class _Items:
+    """As `FoldedResults`. A result keeps this, and so none of the group and its frames."""
+
+    replayer: Replayer[Any]
+
+    def __init__(self, flow: AnyFlow, inputs: Sequence[Any]) -> None:
+        self.flow = flow
+        self.inputs = inputs
+        self.outputs: dict[int, Any] = {}
+        self.reached = 0
+
+    def call_at(self, place: int) -> Call:
+        return Call(self.flow, self.inputs[place], tag=place)
 
     def result_at(self, place: int) -> Result[Any]:
         return self._results[place]
@@ -120,8 +140,7 @@ class _PassedOver:
     @cached_property
     def _results(self) -> dict[int, Result[Any]]:
         places = sorted(self.outputs)
-        calls = (Call(self._flow, self._inputs[place], tag=place) for place in places)
-        results = dict(zip(places, self._replayer(lambda: gather(calls)), strict=True))
-        for place, result in results.items():
+        replayed = self.replayer(lambda: gather(map(self.call_at, places)))
+        for place, result in zip(places, replayed, strict=True):
             result.best = self.outputs[place]  # the very object that the fan-out gave, as on the first run
-        return results
+        return dict(zip(places, replayed, strict=True))

@@ -107,6 +107,8 @@ class FoldedResults(Protocol):
 
     outputs: dict[int, Any]
     """By their places."""
+    reached: int
+    """How many places it has come to. A call that is cut short has no steps beyond those, as in a replay."""
 
     def result_at(self, place: int) -> Result[Any]:
         """The whole result of one. The first that is asked for takes a replay of them all."""
@@ -121,7 +123,7 @@ class FoldedSteps(Sequence[Result[Any]]):
         self._steps: list[Result[Any] | int] = []
         others = iter(made)
         passed = 0
-        for place in sorted(folded.outputs):
+        for place in sorted(place for place in folded.outputs if place < folded.reached):
             if place > passed:
                 self._steps += islice(others, place - passed)
             self._steps.append(place)

@@ -123,4 +123,6 @@ def can_be_resumed(records: Sequence[Record]) -> bool:
             return False
         if isinstance(record, Voided) and not keys.issuperset(record.keys):
             return False
+        if isinstance(record, CallEnded) and not keys.issuperset(record.causes):  # `retry_failed` would void those
+            return False
     return True

@@ -57,13 +57,15 @@ class Each(FanOut[Sequence[In], SlotOut, Merged, Final]):
         if not isinstance(input, list | tuple):
             fix = "Pass a list, or give the agent before it a list as its `output`."
             raise BadInput(f"it maps over a list, and got {type(input).__name__}", fix=fix)
-        pairs = enumerate(zip(self._flows(len(input)), input, strict=True))
+        fail_fast = self.min_success is None
         needs_only_outputs = self.merge is None or isinstance(self.merge, Flow)
         folding = folding_of(self.flow, input) if needs_only_outputs and isinstance(self.flow, Flow) else None
-        earlier = folding.earlier if folding is not None else {}
-        calls = (Call(flow, item, tag=index) for index, (flow, item) in pairs if index not in earlier)
-        fail_fast = self.min_success is None
-        results = await gather(calls, max_concurrent=self.max_concurrent, fail_fast=fail_fast, group=folding)
-        completed = require_completed(results, self.min_success or 0, len(earlier))
-        outputs = collect_outputs(completed) if folding is None else folding.outputs_with(results)
-        return await merged(self.merge, completed, outputs)
+        if folding is None:
+            pairs = enumerate(zip(self._flows(len(input)), input, strict=True))
+            calls = (Call(flow, item, tag=index) for index, (flow, item) in pairs)
+            results = await gather(calls, max_concurrent=self.max_concurrent, fail_fast=fail_fast)
+            completed = require_completed(results, self.min_success or 0)
+            return await merged(self.merge, completed, collect_outputs(completed))
+        results = await gather(folding.calls(), max_concurrent=self.max_concurrent, fail_fast=fail_fast, group=folding)
+        completed = require_completed(results, self.min_success or 0, folding.folded)
+        return await merged(self.merge, completed, folding.outputs_with(results))
