@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from kit import agent, cut_off
 
-from stretto import Budget, MemoryStore, RunContext, flow, step
+from stretto import Approval, Budget, MemoryStore, RunContext, flow, step
 
 pytestmark = pytest.mark.looptime
 
@@ -112,3 +112,14 @@ async def test_deaths_in_a_row_are_counted_until_an_attempt_ends():
     await cut_off(crashing.resume("r", store=store))
     await crashing.resume("r", store=store)
     assert (counts, store.info("r").deaths) == ([0, 1, 2, 3, 0], 0)
+
+
+async def test_a_question_can_be_answered_after_a_death_in_the_middle_of_its_cancellation():
+    main = Approval()
+    store = Disk()
+    await cut_off(main.run("x", run_id="r", store=store, on_question=lambda question: asyncio.sleep(60)))
+    store.synced = 1 + [record.type for record in store.records("r")].index("outcome")
+    store.info("r").status = "running"
+    store = await store.after_a_power_cut()
+    [question] = (await main.resume("r", store=store)).pending
+    assert (await main.resume("r", store=store, answers={question.id: True})).output == "x"

@@ -400,10 +400,13 @@ class JournalRuntime:
 
     def _begin(self, request: EffectRequest, reservation: Reservation | None) -> None:
         effect = request.effect
+        now = self.now()
         if self.replay and effect.kind in WAITS and request.key in self.replay.history.unfinished:
-            return  # still the same wait, with the same deadline
+            if request.key not in self.replay.history.outcomes:
+                return  # still the same wait, with the same deadline
+            now = self.replay.history.unfinished[request.key].time  # so too here, but it is on record as cancelled
         usage = reservation.if_cut_off(effect.estimate) if reservation else effect.estimate
-        request.begun = now = self.now()
+        request.begun = now
         begin = EffectBegun(request.key, now, request.frame.key, effect.kind, effect.input, request.digest, usage)
         if request.cleanup or request.about:
             begin.cleanup = request.cleanup
