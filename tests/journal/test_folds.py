@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 
 import pytest
-from kit import agent
+from kit import agent, calls_then_answers
 from pydantic import BaseModel
 
 from stretto import (
@@ -13,22 +13,29 @@ from stretto import (
     Approval,
     Budget,
     Each,
+    Flow,
     MemoryStore,
     Node,
     Parallel,
+    Result,
     RunContext,
     Runs,
     Sequential,
+    Session,
     SQLiteStore,
     flow,
     step,
+    tool,
 )
-from stretto.core import blame, folding
+from stretto.core import CompositeModel, blame, folding, needs_no_trust
 from stretto.errors import BudgetExceeded, DefinitionChanged, RunError, StepFailed, TooFewSucceeded
 from stretto.journal.exports import read_export
 from stretto.journal.records import GAP, Folded
 from stretto.journal.stores import sqlite
 from stretto.journal.stores.postgres import reading
+from stretto.models.calling import complete
+from stretto.templates import INPUTS
+from stretto.testing import ToolCall
 
 ITEMS = [f"item {number}" for number in range(10)]
 TOKEN = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
@@ -118,7 +125,7 @@ async def test_a_flow_can_look_at_the_steps_while_it_holds_their_agents_only_pla
     async def main(items):
         result = await Each(writer).attempt(items)
         await Approval()("go")
-        async with folding.here().runtime.limiter(writer._limiter):
+        async with writer._limiter:
             return result.steps[0].messages[0].text
 
     paused = await main.run(ITEMS, run_id="r", store=store)
@@ -339,13 +346,14 @@ async def test_a_doubt_that_an_item_settled_stays_settled(store):
 
     @flow
     async def main(items):
-        await send.attempt(items[0])
+        await Each(send, min_success=0, name="first")(items[:1])
         await Each(send)(items)
         await Approval()("go")
         await send(items[0])
 
     paused = await main.run(ITEMS, run_id="r", store=store)
     await main.resume("r", store=store, answers={paused.pending[0].id: True})
+    assert await left_out(store)
     in_doubt, repeat, another = (key for item, key in keys if item == "item 0")
     assert in_doubt == repeat != another
 
@@ -357,6 +365,135 @@ async def test_an_export_has_nothing_of_a_fold_and_can_be_read(store, tmp_path):
     Runs(store).export("r", tmp_path / "r.jsonl")
     assert "hunter2" not in (tmp_path / "r.jsonl").read_text()
     assert len(read_export(tmp_path / "r.jsonl").records) == len(store.records("r"))
+
+
+@needs_no_trust
+@dataclass(frozen=True, eq=False, repr=False)
+class ChecksTheFirst(Flow):
+    async def execute(self, input):
+        return Result(input, verified=True if input == "item 0" else None)
+
+
+async def test_a_check_that_only_an_early_item_had_still_counts(store):
+    before, after = await paused_and_finished(Each(ChecksTheFirst()), store)
+    assert await left_out(store)
+    assert after.verified is before.verified is True
+
+
+async def test_a_side_effect_that_only_a_folded_item_had_stands_in_the_way_of_its_repeat(store):
+    send, items = sender([]), ITEMS
+
+    @flow
+    async def main():
+        await Each(Sequential([Node(send, when="input == 'item 0'"), agent()]), max_concurrent=1)(items)
+        await Approval()("go")
+
+    await main.run(run_id="r", store=store)
+    assert await left_out(store)
+    items = ITEMS[:1]
+    assert [question.kind for question in (await main.resume("r", store=store)).pending] == ["repeat"]
+
+
+async def test_what_folded_items_read_is_read_again_after_a_change_to_the_world(store):
+    read, first = [], []
+
+    @step(idempotent=True)
+    async def look(item: str) -> None:
+        read.append(item)
+
+    @flow
+    async def main(items):
+        for item in first:
+            await sender([])(item)
+        await Each(look)(items)
+        await Approval()("go")
+
+    await main.run(ITEMS, run_id="r", store=store)
+    first.append("new")
+    await main.resume("r", store=store, allow_changes=True)
+    assert sorted(read) == sorted(ITEMS * 2)
+
+
+async def test_folded_items_are_done_again_when_their_flow_may_change_and_has(store):
+    await Each(agent(instructions="Be brief.")).run(ITEMS, run_id="r", store=store)
+    writer = agent(instructions="Be thorough.")
+    await Each(writer).resume("r", store=store, allow_changes=True)
+    assert writer.model.calls == 10
+
+
+async def test_a_fan_out_that_fails_again_has_no_steps_beyond_where_it_came(store):
+    def answer(request):
+        if request.prompt == "item 1":
+            raise ConnectionError
+        return "fine"
+
+    each = Each(agent(answer=answer), max_concurrent=1, min_success=10)
+    with pytest.raises(TooFewSucceeded):
+        await each.run(ITEMS, run_id="r", store=store)
+    with pytest.raises(BudgetExceeded) as stopped:
+        await each.resume("r", store=store, budget=Budget(calls=1))
+    assert [step.status for step in stopped.value.result.steps] == ["completed", "failed"]
+
+
+async def test_the_steps_are_rebuilt_with_what_their_agents_trusted_and_inherited(store):
+    written = [f"written {number} {TOKEN[:-1]}9" for number in range(4)]
+    lister = agent("lister", answer=json.dumps(written), output=list[str])
+    item = Sequential([agent(), Node(agent("greeter"), transform="{{ inputs.greeting }}")])
+
+    @flow
+    async def main(items):
+        INPUTS.set({"greeting": "Hello."})
+        return await Each(item).attempt([*items, *await lister("List.")])
+
+    before, after = await paused_and_finished(main, store, [f"given {TOKEN} {item}" for item in ITEMS[:3]])
+    assert await left_out(store) == 6 * 10
+    for old, new in zip(before.steps[1].steps, after.steps[1].steps, strict=True):
+        assert [step.messages for step in new.steps] == [step.messages for step in old.steps]
+
+
+async def test_rebuilding_the_steps_takes_no_place_of_the_agent_that_called_the_fan_out(store):
+    each, results = Each(tool(lambda text: text, name="echo")), []
+
+    @flow
+    async def look(text: str) -> str:
+        results.append(await each.attempt(ITEMS))
+        return await Approval()("go")
+
+    caller = agent(answer=calls_then_answers(ToolCall("look", {"input": "x"})), tools=[look], max_concurrent=1)
+    paused = await caller.run("Go.", run_id="r", store=store)
+    await caller.resume("r", store=store, answers={paused.pending[0].id: True})
+    async with caller._limiter:
+        assert results[-1].steps[0].output == "item 0"
+
+
+async def test_a_fan_out_inside_an_item_is_folded_with_that_item(store):
+    await paused_and_finished(Each(Each(agent())), store, [ITEMS] * 4)
+    assert await left_out(store) == 3 * (2 + 10 * 4)
+
+
+class Forwarding(CompositeModel):
+    async def complete(self, request):
+        return await complete(request, agent().model)
+
+
+async def test_nothing_is_folded_under_a_model_that_is_flow_code(store):
+    await Each(Agent("writer")).run(ITEMS, run_id="r", store=store, model=Forwarding())
+    assert not await left_out(store)
+
+
+async def test_nothing_is_folded_inside_a_step(store):
+    @step
+    async def work(items: list[str]) -> list[str]:
+        return await Each(agent())(items)
+
+    await work.run(ITEMS, run_id="r", store=store)
+    assert not await left_out(store)
+
+
+async def test_nothing_is_folded_in_a_turn_of_a_session(store):
+    result = await Session(step(lambda chat: list("abcde")) >> Each(agent()), "s", store=store).send("Go.")
+    assert len(result.output) == 5
+    assert not any(isinstance(record, Folded) for record in store.records(result.run_id))
 
 
 async def test_a_store_that_keeps_every_record_in_memory_gets_no_folds():

@@ -137,7 +137,9 @@ def typed(world):
 
 
 def judged(world):
-    critic = world.agent("critic", lambda request, chance: {"score": chance.choice([0, 1]), "feedback": "More."})
+    critic = world.agent(
+        "critic", lambda request, chance: {"passed": chance.random() < 0.7, "score": 0.9, "feedback": "More."}
+    )
     return Reflect(world.agent("writer"), critic, max_iterations=1)
 
 

@@ -27,12 +27,11 @@ def folding_of(flow: AnyFlow, inputs: Sequence[Any]) -> Folding | None:
     folds = frame.runtime.folds
     if folds is None or len(inputs) <= ITEMS_IN_A_FOLD:
         return None
-    structure = structure_of(flow)
     # The user's code may count on running again, as when it adds to a list of its caller's.
-    replays_users_code = structure.has_inline_code or isinstance(MODEL.get(frame), CompositeModel)
+    replays_users_code = structure_of(flow).has_inline_code or isinstance(MODEL.get(frame), CompositeModel)
     is_inside_an_item = TRACES.get(frame) is not None
     # A step's own record answers for it, and a session's turn reads all its steps when it ends.
-    if replays_users_code or structure.writes_in or is_inside_an_item or frame.in_step or TURN.get(frame):
+    if replays_users_code or is_inside_an_item or frame.in_step or TURN.get(frame):
         return None
     return Folding(frame, folds, flow, inputs)
 
@@ -110,7 +109,7 @@ class Folding(Group):
         result = frame.result
         traces = TRACES.get(frame)
         assert result and traces
-        was_checked = result.verified is not None or frame.failed_checks
+        was_checked = result.verified is not None
         if frame.replayed or not result.ok or result.warnings or was_checked or traces.needs_replay:
             return None
         try:
