@@ -256,7 +256,7 @@ async def finished(seed, store, takes_other_way, options):
         return answer_to(question)
 
     result = await attempt(main, store, on_question=on_question, budget=Budget(calls=1000), **options)
-    return world.did, sorted(asked), result.status, str(result.error), seen_of(result)
+    return world.did, sorted(asked), result.status, type(result.error), seen_of(result)
 
 
 async def trial(seed):
