@@ -141,6 +141,20 @@ def test_the_tree_of_thousands_of_steps_fits_the_screen_and_shows_markup_as_text
     assert "3,000 steps: 3,000 completed" in last and "[red]x[|]" in last and last.count("\n") < 24
 
 
+@pytest.mark.parametrize("now", ["Old.", "New."])
+def test_the_tree_of_a_resumed_fan_out_counts_each_item_once(stretto, now):
+    source = """
+        from stretto import Node, Sequential
+        wait = Node(Approval(), when="input == '599'")
+        main = step(lambda _: list(map(str, range(600)))) >> Each(Sequential([wait, agent('a', instructions={!r})]))
+    """
+    stretto("run", stretto.flow(source.format("Old.")), "hi", "--run-id", "r")
+    stretto.flow(source.format(now))
+    terminal = Screen(stretto, "resume", "r", *["--allow-changes"] * (now == "New."))
+    terminal.answer("[l]ater: ", "y")
+    assert "600 steps: 600 completed" in terminal.until("Done in").rpartition("✓ f ")[2]
+
+
 def test_a_question_comes_after_the_runs_heading(stretto):
     terminal = Screen(stretto, "run", stretto.flow("main = agent('a')"), "hi", "--run-id", "r", "--confirm", "start")
     assert terminal.until("[l]ater: ").partition("Question")[0].count("Run r: ") == 1

@@ -2,7 +2,7 @@
 
 import enum
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 from kit import agent, calls_then_answers
@@ -28,11 +28,15 @@ from stretto import (
     tool,
 )
 from stretto.core import CompositeModel, blame, folding, needs_no_trust
-from stretto.errors import BudgetExceeded, DefinitionChanged, RunError, StepFailed, TooFewSucceeded
+from stretto.errors import BudgetExceeded, DefinitionChanged, LimitExceeded, RunError, StepFailed, TooFewSucceeded
+from stretto.integrations.mcp import limits
 from stretto.journal.exports import read_export
+from stretto.journal.reading import recorded_result
 from stretto.journal.records import GAP, Folded
+from stretto.journal.running import run
 from stretto.journal.stores import sqlite
 from stretto.journal.stores.postgres import reading
+from stretto.journal.stores.protocol import brief_records
 from stretto.models.calling import complete
 from stretto.templates import INPUTS
 from stretto.testing import ToolCall
@@ -494,6 +498,27 @@ async def test_nothing_is_folded_in_a_turn_of_a_session(store):
     result = await Session(step(lambda chat: list("abcde")) >> Each(agent()), "s", store=store).send("Go.")
     assert len(result.output) == 5
     assert not any(isinstance(record, Folded) for record in store.records(result.run_id))
+
+
+async def test_a_run_is_answered_and_costed_without_its_items(lasting_store, monkeypatch):
+    main = Each(agent()) >> Approval()
+    paused = await main.run(ITEMS, run_id="r", store=lasting_store)
+    monkeypatch.delattr(type(lasting_store), "records")
+    runs = Runs(lasting_store)
+    assert runs.usage(replace(runs.info("r"), status="running")) == paused.usage
+    assert recorded_result(runs.info("r"), brief_records(lasting_store, "r")).usage == paused.usage
+    runs.answer("r", {paused.pending[0].id: True})
+    monkeypatch.undo()
+    assert (await main.resume("r", store=lasting_store)).ok
+
+
+async def test_the_cap_on_an_assistants_steps_counts_those_of_earlier_attempts(store, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_STEPS", 9)
+    writer = agent()
+    for _ in range(2):
+        with pytest.raises(LimitExceeded):
+            await run(Each(writer, max_concurrent=1), ITEMS, "r", {"store": store}, runtime_type=limits.CappedRuntime)
+    assert writer.model.calls == 8
 
 
 async def test_a_store_that_keeps_every_record_in_memory_gets_no_folds():

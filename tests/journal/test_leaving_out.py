@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from stretto.core.cleanup import Cleanup
-from stretto.journal.leaving_out import LeanJournal, can_be_resumed
+from stretto.journal.leaving_out import LeanJournal, tells_enough
 from stretto.journal.records import (
     GAP,
     Abandoned,
@@ -38,7 +38,7 @@ def test_the_records_of_a_folded_item_give_way_and_the_others_keep_their_positio
     *records, left_out = lean(CALL, BEGIN, other, OUTCOME, END, FOLD)
     assert records == [*START, GAP, GAP, other, GAP, GAP]
     assert left_out.outputs == {0: "output"}
-    assert can_be_resumed([*records, left_out])
+    assert tells_enough([*records, left_out])
 
 
 @pytest.mark.parametrize(
@@ -70,4 +70,4 @@ def test_an_item_that_did_not_simply_go_well_keeps_its_records(inside):
     ],
 )
 def test_a_resume_needs_the_whole_journal_after(later):
-    assert not can_be_resumed(lean(CALL, BEGIN, OUTCOME, END, FOLD, later))
+    assert not tells_enough(lean(CALL, BEGIN, OUTCOME, END, FOLD, later))

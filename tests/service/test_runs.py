@@ -10,7 +10,21 @@ from kit import agent
 from serving import client_of, service, serving
 
 import stretto.service
-from stretto import Agent, Approval, Ask, DefinitionError, MemoryStore, Runs, Signal, flow, sleep, step
+from stretto import (
+    Agent,
+    Approval,
+    Ask,
+    Budget,
+    DefinitionError,
+    Each,
+    MemoryStore,
+    Runs,
+    Sequential,
+    Signal,
+    flow,
+    sleep,
+    step,
+)
 from stretto.errors import StoreError
 from stretto.models import Price
 from stretto.observe.results import result_json
@@ -300,3 +314,17 @@ async def test_runs_that_it_did_not_start_are_out_of_reach(store):
 def test_flows_that_cannot_be_served_are_refused(flows):
     with pytest.raises(DefinitionError):
         service(flows, store=":memory:")
+
+
+async def test_a_large_fan_out_is_answered_and_finished_on_another_replica(any_store):
+    writer = agent()
+    main = Sequential([Each(writer), Approval()], name="many")
+    items = [f"item {number}" for number in range(300)]
+    async with serving([main], store=any_store, budget=Budget(calls=400)) as first:
+        run_id = await first.start("many", items)
+        [question] = (await first.settled(run_id))["pending"]
+    async with serving([main], store=any_store) as second:
+        await second.post(f"/runs/{run_id}/answers", json={question["id"]: True})
+        run = await second.settled(run_id)
+    assert run["output"] == [f"<{item}>" for item in items]
+    assert run["usage"]["calls"] == writer.model.calls == 300

@@ -77,7 +77,9 @@ def drive(
     asks = interactive() and not headless
     began = time.monotonic()
     start = partial(place.start, flow, input, run_id)
-    watch = partial(progress, run_id, title_of(flow, target), place, quiet=quiet)
+    watch = partial(
+        progress, run_id, title_of(flow, target), place, quiet=quiet, may_redo=options.get("allow_changes", False)
+    )
     loop = MainLoop()
     error = None
     try:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass, field
 from itertools import islice
@@ -17,6 +17,8 @@ from rich.text import Text
 
 from ..core.events import Asked, Delta, Emitted, Event, Finished, Started, Warned
 from ..journal.reader import StepInfo, read_steps
+from ..journal.records import LeftOut, Record
+from ..journal.stores.protocol import brief_records
 from .output import MARKS, count, one_line, say, seconds
 from .places import Place
 
@@ -28,8 +30,8 @@ Advance = Callable[[object], None]
 """Counts one more as done. Its argument is shown beside the count."""
 
 
-def progress(run_id: str, title: str, place: Place, *, quiet: bool) -> Progress:
-    """Return the display for one attempt at a run, of the kind that suits stderr."""
+def progress(run_id: str, title: str, place: Place, *, quiet: bool, may_redo: bool) -> Progress:
+    """Return the display for one attempt at a run, of the kind that suits stderr. `may_redo` is of finished work."""
     if quiet:
         return Progress()
     heading = f"Run {run_id}: {one_line(title)}"
@@ -37,7 +39,9 @@ def progress(run_id: str, title: str, place: Place, *, quiet: bool) -> Progress:
     if not console:
         return Lines(heading)
     store = place.store(run_id)
-    return Tree(heading, title, console, read_steps(store.records(run_id)) if store.info(run_id) else None)
+    if not store.info(run_id):
+        return Tree(heading, title, console, ())
+    return Tree(heading, title, console, store.records(run_id) if may_redo else brief_records(store, run_id))
 
 
 def _screen() -> Console | None:
@@ -156,6 +160,11 @@ class Step:
         self.ended.append(step)
         self.statuses[step.status] += 1
 
+    def recall_items(self, items: LeftOut) -> None:
+        """Count the folded items of a fan-out, which are known only together."""
+        self._charge(sum(usage.total_tokens for usage in items.charges))
+        self.statuses["completed"] += len(items.outputs)
+
     def start(self, child: Step) -> None:
         """Add a child that has begun."""
         self.running[child] = None
@@ -198,10 +207,15 @@ class Step:
 class Tree(Progress):
     """Draws the run's steps as a live tree that fits the terminal."""
 
-    def __init__(self, heading: str, title: str, console: Console, earlier: StepInfo | None) -> None:
+    def __init__(self, heading: str, title: str, console: Console, earlier: Sequence[Record]) -> None:
         super().__init__(heading)
         self._title = title
-        self._earlier = {step.path: step.steps for step in earlier.walk()} if earlier else {}
+        root = read_steps(earlier)
+        self._earlier = {step.path: step for step in root.walk()} if root else {}
+        self._left_out: defaultdict[str, list[LeftOut]] = defaultdict(list)
+        for record in earlier:
+            if isinstance(record, LeftOut):
+                self._left_out[record.key].append(record)
         self._live = Live(console=console, auto_refresh=False, transient=True)
         self._open: dict[str, Step] = {}
         self._root: Step | None = None
@@ -231,10 +245,16 @@ class Tree(Progress):
         self._open[event.path] = step
         if step.parent:
             step.parent.start(step)
-        for child in self._earlier.pop(event.path, ()):
+        if event.path in self._earlier:
+            self._recall(step, self._earlier.pop(event.path))
+        self._root = self._root or step
+
+    def _recall(self, step: Step, earlier: StepInfo) -> None:
+        for items in self._left_out.pop(earlier.key, ()):
+            step.recall_items(items)
+        for child in earlier.steps:
             if child.status == "completed":
                 step.recall(child)
-        self._root = self._root or step
 
     def refresh(self) -> None:
         if self._root and self._live.is_started:

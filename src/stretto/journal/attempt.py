@@ -32,7 +32,7 @@ from .folds import JournalFolds
 from .history import History
 from .info import ENDED, RunInfo
 from .inputs import through_the_journal
-from .leaving_out import can_be_resumed
+from .leaving_out import tells_enough
 from .mail import Mail, Mailbox
 from .records import Defined, Marked, Record, Voided
 from .replay import Replay, changed
@@ -290,8 +290,8 @@ def _history_of(
         return None
     history = History(records, whole_records)
     has_changes = allows_changes or history.changes_allowed or history.definition.outline is None
-    if history.left_out and (has_changes or not can_be_resumed(records)):
-        return History(whole_records())
+    if history.left_out and (has_changes or not tells_enough(records)):
+        return History(whole_records()[: len(records)])
     return history
 
 

@@ -267,13 +267,9 @@ class History:
 
     def _charges(self, records: Sequence[Record]) -> dict[str, list[Usage]]:
         charges: defaultdict[str, list[Usage]] = defaultdict(list)
-        for call, usage in spending(records):
+        for call, usages in spending(records):
             for key in self.lineage(call):
-                charges[key].append(usage)
-        for call, folds in self.left_out.items():
-            for key in self.lineage(call):
-                for fold in folds:
-                    charges[key] += fold.charges
+                charges[key] += usages
         return charges
 
     def _read_left_out(self, call: str) -> None:
@@ -384,18 +380,19 @@ def is_partial(outcome: EffectEnded) -> bool:
     return outcome.status == "failed" and bool(outcome.value.get("partial"))
 
 
-def spending(records: Iterable[Record]) -> list[tuple[str, Usage]]:
-    """Each charge, with the key of its call: outcomes, and the estimates of requests that a crash left without one."""
-    spent: list[tuple[str, Usage]] = []
-    in_flight: dict[str, tuple[str, Usage]] = {}
+def spending(records: Iterable[Record]) -> Iterator[tuple[str, list[Usage]]]:
+    """The charges, with their calls' keys: outcomes, and the estimates of requests that a crash left without one."""
+    in_flight: dict[str, tuple[str, list[Usage]]] = {}
     for record in records:
         if isinstance(record, EffectBegun) and record.usage:
             if record.key in in_flight:
-                spent.append(in_flight[record.key])
-            in_flight[record.key] = (record.parent, record.usage)
+                yield in_flight[record.key]
+            in_flight[record.key] = (record.parent, [record.usage])
         elif isinstance(record, EffectEnded):
             if record.kind != "reservation":
                 in_flight.pop(record.key, None)
             if record.usage:
-                spent.append((record.parent, record.usage))
-    return [*spent, *in_flight.values()]
+                yield record.parent, [record.usage]
+        elif isinstance(record, LeftOut):
+            yield record.key, record.charges
+    yield from in_flight.values()

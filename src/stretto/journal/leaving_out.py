@@ -108,8 +108,8 @@ def _is_plain(record: Record) -> bool:
     return type(record) is CallEnded and record.status in ("completed", "skipped")
 
 
-def can_be_resumed(records: Sequence[Record]) -> bool:
-    """Whether a journal that has items left out tells a resume all that the whole one would.
+def tells_enough(records: Sequence[Record]) -> bool:
+    """Whether a journal that has items left out tells all else that the whole one would.
 
     It does not once the run has been rearranged or has cleaned up, or if a later record is about one that is left out.
     """

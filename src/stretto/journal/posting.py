@@ -15,7 +15,7 @@ from ..core.values import Json, plain
 from .history import History
 from .info import RunInfo
 from .running import blocking, checked_name, checked_run_id
-from .stores.protocol import SharedStore, Store
+from .stores.protocol import SharedStore, Store, brief_records
 from .waiting import already_answered, check_open, does_not_fit
 
 MAX_MAIL_BYTES = 1_000_000
@@ -41,7 +41,7 @@ def post_signal(store: Store, run_id: str, name: str, value: Any, signal_id: str
 def post_answers(store: Store, info: RunInfo, answers: Mapping[str, Any]) -> None:
     """Send answers, once all that can be checked without the flow has been checked of each."""
     shared = _shared(store)
-    history = History(store.records(info.id))
+    history = History(brief_records(store, info.id))
     checked = {id: checked_answer(id, given, history, info) for id, given in answers.items()}
     for id, answer in checked.items():
         if not shared.post(info.id, "answer", id, answer, answer_round(id, history)):

@@ -9,7 +9,7 @@ from ..core.errors import RunError, suggest
 from ..core.frame import ROOT
 from ..core.usage import Usage
 from ..core.values import Json
-from .records import CallEnded, CallStarted, EffectBegun, EffectEnded, EventNoted, Placed, Record, Voided
+from .records import CallEnded, CallStarted, EffectBegun, EffectEnded, EventNoted, LeftOut, Placed, Record, Voided
 
 
 @dataclass(slots=True)
@@ -107,6 +107,9 @@ class RunReader:
                 self._end_effect(record)
             case EventNoted():
                 self.steps[record.parent].events.append(record)
+            case LeftOut():
+                for step in self.lineage(record.key):
+                    step.charges += record.charges
             case Voided(kind="replaced"):
                 self.open_questions.difference_update(record.keys)
             case Placed(instead_of=moved) if moved:

@@ -21,7 +21,7 @@ from .reader import StepInfo, read_steps
 from .records import CallEnded, Record
 from .running import blocking, checked_run_id
 from .stores import StoreLike, busy, not_found, open_store
-from .stores.protocol import Store
+from .stores.protocol import Store, brief_records
 from .stores.sessions import is_open_turn, session_of
 
 Point = str | tuple[str, str]
@@ -77,7 +77,7 @@ class Runs:
         """All that a run has used, also if it is still going or was interrupted."""
         if not info.is_mid_attempt:
             return info.usage
-        return Usage.sum(usage for _, usage in spending(self.store.records(info.id)))
+        return Usage.sum(usage for _, usages in spending(brief_records(self.store, info.id)) for usage in usages)
 
     def records(self, run_id: str) -> _List[Record]:
         """The journal of a run. Raises `RunNotFound`."""

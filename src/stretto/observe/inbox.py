@@ -20,6 +20,7 @@ from ..journal.history import History
 from ..journal.info import RunInfo, RunStatus
 from ..journal.mail import Mail
 from ..journal.runs import Runs
+from ..journal.stores.protocol import brief_records
 from ..journal.waiting import check_open
 from ..text.spelling import spelt_out
 from .display import run_row, shown
@@ -55,7 +56,7 @@ class Inbox:
     def __init__(self, runs: Runs, resumer: Resumer) -> None:
         self._runs = runs
         self._resumer = resumer
-        self._asked_at = lru_cache(maxsize=4 * PAGE_SIZE)(lambda run_id, _: Asked(runs.store.records(run_id)))
+        self._asked_at = lru_cache(maxsize=4 * PAGE_SIZE)(lambda run_id, _: Asked(brief_records(runs.store, run_id)))
 
     def items(self) -> list[Item]:
         """Return all that waits for a person, the newest run first."""
@@ -112,7 +113,7 @@ class Inbox:
 
     def _asked(self, run: RunInfo) -> Asked:
         if run.status == "running":
-            return Asked(self._runs.store.records(run.id))
+            return Asked(brief_records(self._runs.store, run.id))
         return self._asked_at(run.id, (run.status, run.updated))
 
     def _described(self, run: RunInfo, standing: Standing) -> dict[str, Json]:

@@ -19,7 +19,7 @@ from ..journal.history import History
 from ..journal.info import ENDED, RunInfo
 from ..journal.mail import Mail
 from ..journal.runs import Runs
-from ..journal.stores.protocol import SharedStore
+from ..journal.stores.protocol import SharedStore, brief_records
 from .command_runs import CommandRuns
 from .conversations import resume_run_or_turn
 from .standings import need_of
@@ -160,7 +160,7 @@ class Resumer:
 
     def _outline(self, run: RunInfo) -> Any:
         """Return the outline of a run's flow. A new fork has none, and takes that of its original."""
-        outline = History(self._runs.records(run.id)).definition.outline
+        outline = History(brief_records(self._runs.store, run.id)).definition.outline
         origin = self._runs.store.info(run.metadata["forked_from"]) if "forked_from" in run.metadata else None
         return self._outline(origin) if origin and not outline else outline
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from ..core.errors import AnswerRefused, RunBusy, RunError, StrettoError, suggest
@@ -21,6 +22,7 @@ from ..journal.read_only import ReadOnlyLog
 from ..journal.reading import read_result, recorded_result
 from ..journal.running import new_run_id
 from ..journal.runs import Runs
+from ..journal.stores.protocol import brief_records
 from ..journal.waiting import does_not_fit
 from ..sessions.listing import Sessions
 from ..sessions.session import Session
@@ -125,13 +127,14 @@ class Operations:
 
     async def result(self, user: User, info: RunInfo) -> Result[Any]:
         """Return how a run stands."""
-        records = await asyncio.to_thread(self._store.records, info.id)
+        records = await asyncio.to_thread(brief_records, self._store, info.id)
         result = recorded_result(info, records)
         has_stopped_short = info.status == "failed" or (info.status == "paused" and info.pending)
         if has_stopped_short and user.may_inspect:  # only the flow's own code knows which draft is the best
             with suppress(StrettoError):
                 flow = self.flow(info.served_as)
-                replayed, _ = await read_result(flow, ..., ReadOnlyLog(info, records), {}, lambda: records)
+                whole_records = partial(self._store.records, info.id)
+                replayed, _ = await read_result(flow, ..., ReadOnlyLog(info, records), {}, whole_records)
                 result.best = replayed.best
         return result
 

@@ -7,8 +7,9 @@ from typing import Protocol, cast
 
 from ...core.values import Json
 from ..info import RunInfo, RunStatus
+from ..leaving_out import tells_enough
 from ..mail import Mail, Mailbox, MailKind
-from ..records import Record
+from ..records import GAP, Record
 
 
 class Log(Protocol):
@@ -85,6 +86,10 @@ class SharedStore:
         """The journals of some dozens of runs, in that order. A store may fetch them together, which is faster."""
         return map(cast(Store, self).records, run_ids)
 
+    def records_less_items(self, run_id: str) -> list[Record]:
+        """Like `records`, through a `LeanJournal` if the store `leaves_items_out`. The other records are whole."""
+        return cast(Store, self).records(run_id)
+
     def post(self, run_id: str, kind: MailKind, name: str, value: Json, once: str | None = None) -> bool:
         """Add to a run's mail durably, whether or not the run exists yet. Deleting the run deletes its mail.
 
@@ -107,6 +112,15 @@ class SharedStore:
         their `mail_seen`. Its cost must not depend on how many others are waiting.
         """
         raise NotImplementedError
+
+
+def brief_records(store: Store, run_id: str) -> list[Record]:
+    """A run's journal for telling how the run stands. It may lack folded items, but not what they used."""
+    if not isinstance(store, SharedStore):
+        return store.records(run_id)
+    records = store.records_less_items(run_id)
+    has_gaps = any(record is GAP for record in records)
+    return store.records(run_id) if has_gaps and not tells_enough(records) else records
 
 
 async def synced(log: Log) -> None:

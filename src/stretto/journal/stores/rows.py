@@ -40,7 +40,9 @@ class Row(NamedTuple):
 class Rows:
     """Reads and writes the rows of one run, which must pass through it in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, leaves_items_out: bool = False) -> None:
+        """A lean reading leaves folded items out in any case."""
+        self._leaves_items_out = leaves_items_out
         self._packer = Packer()
         self._chats = Chats()
         self._checksum = 0
@@ -48,7 +50,7 @@ class Rows:
 
     def read(self, rows: Iterable[tuple[int, bytes, bytes]], *, lean: bool) -> list[Record]:
         """The records in these rows and in those read before. Raises `ValueError` if they are damaged."""
-        take = self._journal.extend if lean else self._journal.records.extend
+        take = self._journal.extend if lean or self._leaves_items_out else self._journal.records.extend
         try:
             for checksum, packed, packed_values in rows:
                 self._checksum = crc32(packed_values, crc32(packed, self._checksum))

@@ -144,6 +144,16 @@ class SQLiteStore(SQLiteSessions, SharedStore):
             stored = db.execute(_ROWS, [run_id]).fetchall()
         return _parse_rows(self._database, run_id, stored, Rows(), lean=False)
 
+    def records_less_items(self, run_id: str) -> list[Record]:
+        rows = Rows(leaves_items_out=True)
+        records: list[Record] = []
+        last = 0 if self.path.exists() else None
+        while last is not None:
+            with self._database.transaction() as db:
+                stored, last = _page_after(run_id, last, db)
+            records = _parse_rows(self._database, run_id, stored, rows, lean=False)
+        return records
+
     def records_of_each(self, run_ids: Sequence[str]) -> Iterator[list[Record]]:
         """In one transaction, since opening the file costs more than reading a short run."""
         if not (run_ids and self.path.exists()):
@@ -202,6 +212,18 @@ class SQLiteStore(SQLiteSessions, SharedStore):
         return unowned
 
 
+def _page_after(run_id: str, last: int, db: sqlite3.Connection) -> _Page:
+    stored: list[_StoredRow] = []
+    size = 0
+    with closing(db.execute(_ROWS_AFTER, [run_id, last])) as rows:
+        for number, checksum, records, shown in rows:
+            stored.append((checksum, records, shown))
+            size += length_hint(records) + length_hint(shown)  # not `len`, since a damaged row may hold a number
+            if size >= PAGE_BYTES:
+                return stored, number
+    return stored, None
+
+
 def _parse_info(database: Database, run_id: str, text: str) -> RunInfo:
     try:
         return RunInfo.from_json(decoded(text))
@@ -253,25 +275,14 @@ class _SQLiteLog:
             self.records = _parse_rows(self._database, self._run_id, stored, self._rows, lean=lean)
             if last is None:
                 return
-            stored, last = await self._writer.read(partial(self._page_after, last))
+            stored, last = await self._writer.read(partial(_page_after, self._run_id, last))
 
     def _claim(self, db: sqlite3.Connection) -> tuple[tuple[str] | None, _Page] | None:
         self._is_owner = self._database.locks.take(self._run_id)
         if not self._is_owner:
             return None
         self.mailbox = self._writer.open_mailbox(db, self._run_id, self._loop)
-        return db.execute(_INFO, [self._run_id]).fetchone(), self._page_after(0, db)
-
-    def _page_after(self, last: int, db: sqlite3.Connection) -> _Page:
-        stored: list[_StoredRow] = []
-        size = 0
-        with closing(db.execute(_ROWS_AFTER, [self._run_id, last])) as rows:
-            for number, checksum, records, shown in rows:
-                stored.append((checksum, records, shown))
-                size += length_hint(records) + length_hint(shown)  # not `len`, since a damaged row may hold a number
-                if size >= PAGE_BYTES:
-                    return stored, number
-        return stored, None
+        return db.execute(_INFO, [self._run_id]).fetchone(), _page_after(self._run_id, 0, db)
 
     def begin_new(self) -> None:
         """In place of `load`, for a run that has nothing to read and whose lock has been taken."""

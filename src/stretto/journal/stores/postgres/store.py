@@ -100,6 +100,18 @@ class PostgresStore(SharedStore):
         stored = self._call(reading.journal, run_id) if _is_id(run_id) else []
         return reading.parse_rows(self._database, run_id, stored, Rows(), lean=False)
 
+    def records_less_items(self, run_id: str) -> list[Record]:
+        rows = Rows(leaves_items_out=True)
+        records: list[Record] = []
+        fetched = 0
+        is_last = not _is_id(run_id)
+        while not is_last:
+            page = self._call(reading.page_of_rows, run_id, fetched)
+            is_last = reading.is_last_page(page)
+            fetched += len(page)  # before parsing empties it
+            records = reading.parse_rows(self._database, run_id, page, rows, lean=False)
+        return records
+
     def records_of_each(self, run_ids: Sequence[str]) -> Iterator[list[Record]]:
         """In one round trip."""
         possible = list(filter(_is_id, run_ids))
