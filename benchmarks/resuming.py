@@ -31,7 +31,13 @@ async def write(text: str) -> str:
     return await writer(text)
 
 
-ITEMS = {"an agent": writer, "a step": save, "an agent and a step": writer >> save, "a @flow with an agent": write}
+ITEMS = {
+    "an agent": writer,
+    "a step": save,
+    "an agent and then a step": writer >> save,
+    "a self-contained `@flow` with an agent": write.replace(self_contained=True),
+    "any other `@flow` with an agent": write,
+}
 
 
 def pipeline(item):

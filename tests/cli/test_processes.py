@@ -1,5 +1,6 @@
 """What needs a process of its own: signals, pipes and a terminal."""
 
+import json
 import os
 import re
 import select
@@ -146,9 +147,10 @@ def test_the_tree_of_a_resumed_fan_out_counts_each_item_once(stretto, now):
     source = """
         from stretto import Node, Sequential
         wait = Node(Approval(), when="input == '599'")
-        main = step(lambda _: list(map(str, range(600)))) >> Each(Sequential([wait, agent('a', instructions={!r})]))
+        main = Each(Sequential([wait, agent('a', instructions={!r})]))
     """
-    stretto("run", stretto.flow(source.format("Old.")), "hi", "--run-id", "r")
+    items = json.dumps([str(number) for number in range(600)])
+    stretto("run", stretto.flow(source.format("Old.")), items, "--json-input", "--run-id", "r")
     stretto.flow(source.format(now))
     terminal = Screen(stretto, "resume", "r", *["--allow-changes"] * (now == "New."))
     terminal.answer("[l]ater: ", "y")

@@ -1,5 +1,6 @@
 """The finished items of a large `Each` are neither loaded nor replayed, and nobody can tell."""
 
+import asyncio
 import enum
 import json
 from dataclasses import dataclass, replace
@@ -27,7 +28,7 @@ from stretto import (
     step,
     tool,
 )
-from stretto.core import CompositeModel, blame, folding, needs_no_trust
+from stretto.core import CompositeModel, blame, folding, needs_no_trust, outline_of
 from stretto.errors import BudgetExceeded, DefinitionChanged, LimitExceeded, RunError, StepFailed, TooFewSucceeded
 from stretto.integrations.mcp import limits
 from stretto.journal.exports import read_export
@@ -276,6 +277,17 @@ async def test_the_users_own_code_runs_again_for_every_item(store, build):
     seen = []
     await paused_and_finished(build(seen), store)
     assert len(seen) == 20
+
+
+async def test_a_self_contained_function_is_skipped_and_may_be_declared_so_for_a_paused_run(store, replays):
+    async def both(text: str) -> list[str]:
+        return await asyncio.gather(agent("one")(text), agent("other")(text))
+
+    before, after = await paused_and_finished(Each(flow(both, self_contained=True)), store)
+    assert len(replays) == 2 * (10 + 1)
+    assert after.output == before.output
+    assert after.steps[0].steps[1].messages == before.steps[0].steps[1].messages
+    assert outline_of(flow(both, self_contained=True)) == outline_of(flow(both))
 
 
 class Mood(enum.StrEnum):

@@ -143,7 +143,20 @@ def judged(world):
     return Reflect(world.agent("writer"), critic, max_iterations=1)
 
 
+def by_hand(world):
+    @flow(self_contained=True)
+    async def item(text: str) -> list[str]:
+        first, second = await asyncio.gather(world.agent("first")(text), world.step("send")(text))
+        try:
+            return [second, await asyncio.wait_for(world.agent("slow")(first), 2.5)]
+        except TimeoutError:
+            return [second]
+
+    return item
+
+
 ITEMS = [
+    by_hand,
     lambda world: world.agent("plain"),
     lambda world: world.agent("blurter", rarely("fine", TOKEN)),
     lambda world: world.step("send"),

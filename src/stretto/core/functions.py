@@ -124,6 +124,13 @@ class FlowFunction(Function[In, Out]):
 
     runs_own_code = True
 
+    _: KW_ONLY
+    self_contained: bool = tuning(False)
+    """Neither it nor a `@flow` that it calls changes an object outside itself, so a long `Each` may skip it."""
+
+    def skippable_callback(self) -> object:
+        return self.function if self.self_contained else None
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not is_async(self.function):
@@ -149,14 +156,15 @@ class Step(Function[In, Out]):
     Cut off mid-flight, it is repeated on resume only if it is `idempotent`; otherwise the run asks.
     """
 
-    recorded_callback = "function"
-
     _: KW_ONLY
     idempotent: bool = False
     retries: NonNegative = tuning(0)
     """How often to try again after an exception, with a growing wait and the same idempotency key."""
     retry_on: Annotated[ExceptionTypes, Convert(_as_exception_types)] = tuning(Exception)
     """The exceptions that are worth another try."""
+
+    def skippable_callback(self) -> object:
+        return self.function
 
     def _check_annotations(self) -> None:
         try:
@@ -233,6 +241,7 @@ class _Decorator(Protocol):
         timeout: float | None = None,
         budget: Budget | None = None,
         version: str | int | None = None,
+        self_contained: bool = False,
         idempotent: bool = False,
         retries: int = 0,
         retry_on: ExceptionTypes = Exception,

@@ -29,11 +29,13 @@ class Definition:
     name: str
     runs_own_code: ClassVar[bool] = False
     """It is a `@flow` function, whose code may start tasks, set timers and keep failures as values."""
-    recorded_callback: ClassVar[str] = ""
-    """The name of a field whose function it calls only as an effect, and so not again on resume."""
 
     def declared_traits(self) -> Traits:
         raise NotImplementedError
+
+    def skippable_callback(self) -> object:
+        """A function among its fields that a resume need not call again, if the call that used it has finished."""
+        return None
 
 
 class Formula:
@@ -67,7 +69,7 @@ class Structure(NamedTuple):
     has_users_code: bool
     """It or a flow in it holds a function or a class, or is of a class that may do more than call other flows."""
     has_inline_code: bool
-    """The same, leaving out what a resume does not run as the user's own: steps' functions, types and formulas."""
+    """The same, leaving out what a resume need not run again: types, formulas and each `skippable_callback`."""
 
 
 def structure_of(flow: Definition) -> Structure:
@@ -93,8 +95,8 @@ def _work_out(flow: Any) -> Structure:
     own_data = digest(reader.data) if reader.data else ""
     data_digests = [(flow.name, own_data)] if own_data else []
     has_users_code = reader.has_code or not is_harmless(type(flow))
-    recorded = getattr(flow, flow.recorded_callback, None)
-    has_inline_code = any(callback is not recorded for callback in reader.callbacks) or not is_harmless(type(flow))
+    skippable = flow.skippable_callback()
+    has_inline_code = any(callback is not skippable for callback in reader.callbacks) or not is_harmless(type(flow))
     for child in reader.children:
         inner = structure_of(child)
         outlines.append(inner.outline)

@@ -113,7 +113,9 @@ class _Replayer:
 
 
 class _Unlimited(ReadingRuntime):
-    """It asks no model, and must not wait for a place that the code which is waiting for it holds."""
+    """It asks no model, and must not wait for a place or a directory that the code which is waiting for it holds."""
+
+    isolated = True
 
     def limiter(self, shared: Limiter) -> Limiter:
         return Limiter(shared.size)
