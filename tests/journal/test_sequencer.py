@@ -4,9 +4,9 @@ import asyncio
 from contextlib import suppress
 
 import pytest
-from kit import agent
+from kit import agent, cut_off
 
-from stretto import Approval, Parallel, Race, flow, sleep, step
+from stretto import Approval, Each, MemoryStore, Parallel, Race, flow, sleep, step
 
 pytestmark = pytest.mark.looptime
 
@@ -138,3 +138,59 @@ async def test_the_time_that_a_loser_took_to_wind_down_keeps_its_place_in_the_or
         await asyncio.gather(note("race", race("x")), note("other", agent(seconds=2)("y")))
 
     assert await orders(work, seen) == (expected, expected)
+
+
+async def with_wait_for(call, seconds):
+    return await asyncio.wait_for(call(), seconds)
+
+
+async def with_timeout(call, seconds):
+    async with asyncio.timeout(seconds):
+        return await call()
+
+
+@pytest.mark.parametrize("limited", [with_wait_for, with_timeout])
+@pytest.mark.parametrize("shape", ["each", "flows", "tasks", "napping"])
+async def test_a_timer_that_fired_takes_no_other_with_it_on_resume(limited, shape):
+    """The second request takes 1 s or never ends, and begins 2 s later for each further item."""
+    agents = [(agent("first", seconds=2 * n + 0.1), agent("second", seconds=1 if n % 3 else 99)) for n in range(7)]
+
+    async def work(number: int) -> str:
+        first, second = agents[number]
+        if shape == "napping":
+            await asyncio.sleep(number / 100)
+        text = await first(f"item {number}")
+        try:
+            return await limited(lambda: second(text), 2.5)
+        except TimeoutError:
+            return "late"
+
+    @flow
+    async def main():
+        if shape in ("each", "napping"):
+            outputs = await Each(flow(work))(list(range(7)))
+        else:
+            outputs = await asyncio.gather(*map(flow(work) if shape == "flows" else work, range(7)))
+        await Approval()("go")
+        return outputs
+
+    store = MemoryStore()
+    paused = await main.run(run_id="r", store=store)
+    done = await main.resume("r", store=store, answers={paused.pending[0].id: True})
+    assert done.output == ["late" if number % 3 == 0 else f"<<item {number}>>" for number in range(7)]
+    assert [second.model.calls for _, second in agents] == [1] * 7
+
+
+async def test_a_timer_that_was_held_back_runs_again_once_the_replay_is_over():
+    never, store = agent("never", seconds=999), MemoryStore()
+
+    @flow
+    async def give_up_after(seconds: float) -> str:
+        try:
+            return await asyncio.wait_for(never(f"{seconds}"), seconds)
+        except TimeoutError:
+            return await agent()("late")
+
+    main = Each(give_up_after)
+    await cut_off(main.run([1, 50], run_id="r", store=store), 10)
+    assert (await asyncio.wait_for(main.resume("r", store=store), 60)).output == ["<late>", "<late>"]

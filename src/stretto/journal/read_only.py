@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ..core.errors import ReplayMismatch
+from ..core.frame import Frame
 from ..core.runtime import EffectRequest, RunContext
 from ..core.values import Json
 from .info import RunInfo
@@ -53,6 +54,8 @@ class ReadingRuntime(JournalRuntime):
         """The error for an effect that the journal does not answer."""
         return ReplayMismatch("the flow asks here for something that the run did not do", path=request.frame.path)
 
-    async def wait_for_own_timers(self, position: int, seconds: float, enough: Callable[[], bool]) -> None:
+    async def wait_for_own_timers(
+        self, position: int, seconds: float, enough: Callable[[], bool], canceller: Frame | None = None
+    ) -> None:
         if self.waits_for_timers:
-            await super().wait_for_own_timers(position, seconds, enough)
+            await super().wait_for_own_timers(position, seconds, enough, canceller)

@@ -266,7 +266,7 @@ class Replay:
             position = history.cancelled_at[key]
             await self.runtime.sequencer.wait(position)
             if history.calls[canceller.key].kind == FLOW_FUNCTION:
-                await self.runtime.wait_for_own_timers(position, self.elapsed_at(key), lambda: False)
+                await self.runtime.wait_for_own_timers(position, self.elapsed_at(key), lambda: False, canceller)
             self._go_on_after_all(lineage, keys, canceller)
             return
 

@@ -81,9 +81,11 @@ class JournalRuntime:
         """Do the work itself, between the records of its start and its outcome."""
         return effect.perform(context)
 
-    async def wait_for_own_timers(self, position: int, seconds: float, enough: Callable[[], bool]) -> None:
+    async def wait_for_own_timers(
+        self, position: int, seconds: float, enough: Callable[[], bool], canceller: Frame | None = None
+    ) -> None:
         """As `Sequencer.wait_for_own_timers`."""
-        await self.sequencer.wait_for_own_timers(position, seconds, enough)
+        await self.sequencer.wait_for_own_timers(position, seconds, enough, canceller)
 
     # Setting up and ending
 

@@ -13,14 +13,16 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ..core.frame import current, performing
+from ..core.frame import Frame
 from ..core.runtime import Runtime
+from .timers import HeldTimers, call_behind
 
 MOVED_RECORDS = sys.maxsize - 1
 """The position, after every record, at which a call looks for its record somewhere else."""
 NEW_WORK = sys.maxsize
 """The position, after even those, at which anything new starts."""
 
+_JUST_AFTER = 0.001
 _MOST_TURNS = 10_000
 """Of the loop, after which flow code that never settles, as in `while not ready: await sleep(0)`, is passed over."""
 _BLIND_TURNS = 100
@@ -44,6 +46,8 @@ class Sequencer:
         self._on_idle = on_idle
         self._arrivals = itertools.count()
         self._holds: list[int] = []
+        self._held_timers: HeldTimers | None = None
+        self._waits_for_one_timer = False
 
     def wait(self, position: int) -> asyncio.Future[None]:
         """Something to await until every earlier position that is awaited has been released, and the run is settled."""
@@ -62,12 +66,17 @@ class Sequencer:
     def close(self) -> None:
         """The run has ended."""
         self.line.clear()
+        if self._held_timers is not None:
+            self._held_timers.release()
+            self._held_timers = None
         self.unsettled = False
         del self.runtime, self._on_idle
 
     def on_settled(self, timers: _Timers) -> None:
         """The run has no flow code left to run in this turn of the loop."""
         self.unsettled = False
+        if self._held_timers is not None:
+            self._hold_or_release(self._held_timers)
         limit = min(self._holds, default=math.inf)
         released = False
         while self.line and self.line[0][0] <= limit:
@@ -84,10 +93,23 @@ class Sequencer:
         elif not self.line:
             self._on_idle(lambda: self.runtime in timers.runs)
 
-    async def wait_for_own_timers(self, position: int, seconds: float, enough: Callable[[], bool]) -> None:
+    def _hold_or_release(self, timers: HeldTimers) -> None:
+        """Timers that have begun meanwhile are held too, and all go on once no record is awaited."""
+        while self.line and self.line[0][2].done():
+            heapq.heappop(self.line)
+        if self._waits_for_one_timer:
+            timers.hold()
+        elif not self.line or self.line[0][0] >= MOVED_RECORDS:
+            timers.release()
+            self._held_timers = None
+
+    async def wait_for_own_timers(
+        self, position: int, seconds: float, enough: Callable[[], bool], canceller: Frame | None = None
+    ) -> None:
         """Let the timers that the flow's own code has set run, for `seconds` at most, and release nothing later.
 
-        It returns as soon as no such timer is left, or `enough()` holds.
+        It returns as soon as no such timer is left, or `enough()` holds. If it is for a timer of one call, the
+        `canceller`, then that call's timers run one at a time, and those of the others are held back.
         """
         loop = self.runtime.loop
         deadline = loop.time() + seconds
@@ -96,18 +118,33 @@ class Sequencer:
         self.runtime.working(+1)
         try:
             while loop.time() <= deadline and not enough() and self.has_own_timers():
-                await _sleep_unseen(loop, min(pause, deadline - loop.time() + 0.01))
+                due = self._run_only_a_timer_of(canceller, deadline) if canceller else None
+                seconds_to_sleep = min(pause, deadline - loop.time()) if due is None else max(due - loop.time(), 0)
+                await _sleep_unseen(loop, seconds_to_sleep + _JUST_AFTER)
                 await self.wait(position)
-                pause *= 2
+                pause *= 2 if due is None else 1
         finally:
+            self._waits_for_one_timer = False
             self._holds.remove(position)
             self.runtime.working(-1)
             self.watch()
 
+    def _run_only_a_timer_of(self, call: Frame, deadline: float) -> float | None:
+        """Gives when it is due. If the call has none, what it waits for may come from any timer, so they all run."""
+        if self._held_timers is None:
+            self._held_timers = HeldTimers(self.runtime)
+        held = self._held_timers
+        held.hold()
+        due = held.run_next(call, deadline)
+        self._waits_for_one_timer = due is not None
+        if due is None:
+            held.release()
+        return due
+
     def has_own_timers(self) -> bool:
         """Whether the flow's own code may have a timer running, as in `asyncio.sleep` or `asyncio.timeout`."""
         loop = self.runtime.loop
-        return not hasattr(loop, "_scheduled") or self.runtime in _runs_with_timers(loop)
+        return bool(self._held_timers) or not hasattr(loop, "_scheduled") or self.runtime in _runs_with_timers(loop)
 
 
 def _runs_with_timers(loop: asyncio.AbstractEventLoop) -> set[Runtime]:
@@ -125,19 +162,12 @@ async def _sleep_unseen(loop: asyncio.AbstractEventLoop, seconds: float) -> None
 
 
 def _runs_woken_by(callbacks: Iterable[Any], *, or_waits: bool = False) -> set[Runtime]:
-    """The runs whose flow code, as opposed to the inside of an effect, these of a loop's callbacks belong to.
-
-    `or_waits` adds the inside of a wait for a person or a signal. It does not count as work, so a run could otherwise
-    pause over a wait that has just been cancelled.
-    """
+    """The runs of the calls that `call_behind` finds for some of a loop's callbacks."""
     runs = set()
     for callback in tuple(callbacks):  # a copy, since another thread may add to them
-        context = callback._context
-        frame = context.get(current)
-        if frame is not None and not callback.cancelled():
-            effect = context.get(performing)
-            if effect is None or effect.frame is not frame or (or_waits and frame.idle_waits):
-                runs.add(frame.runtime)
+        call = call_behind(callback, or_waits=or_waits)
+        if call:
+            runs.add(call.runtime)
     return runs
 
 

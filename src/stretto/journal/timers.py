@@ -1,0 +1,103 @@
+"""The timers that a flow's own code has set, as with `asyncio.wait_for`, while a resume waits for one of them.
+
+A replay starts such timers all at once, although they first began far apart. While it waits for one that fired, the
+others would run out too, and cancel calls whose outcomes are on record. So they are held back until the replay is over.
+
+asyncio has no public way to do that. Its own loops keep their timers in the heap `_scheduled`, and on a loop that does
+not, nothing is held.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import heapq
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from ..core.frame import Frame, current, performing
+from ..core.runtime import Runtime
+
+
+def call_behind(callback: Any, *, or_waits: bool = False) -> Frame | None:
+    """The call whose flow code, as opposed to the inside of an effect, one of a loop's callbacks belongs to.
+
+    `or_waits` adds the inside of a wait for a person or a signal. It does not count as work, so a run could otherwise
+    pause over a wait that has just been cancelled.
+    """
+    context = callback._context
+    frame: Frame | None = context.get(current)
+    if frame is None or callback.cancelled():
+        return None
+    effect = context.get(performing)
+    is_flow_code = effect is None or effect.frame is not frame or (or_waits and frame.idle_waits)
+    return frame if is_flow_code else None
+
+
+class _Held(NamedTuple):
+    timer: Any
+    """It orders by when it was due."""
+    seconds_left: float
+
+
+class HeldTimers:
+    """Those of one run."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._by_call: defaultdict[Frame, list[_Held]] = defaultdict(list)
+        self._running: asyncio.TimerHandle | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self._by_call)
+
+    def hold(self) -> None:
+        """Take out of the loop each timer that may cancel a call, but for the one that `run_next` has put back."""
+        scheduled = self._scheduled()
+        others = []
+        may_cancel: dict[Frame, bool] = {}
+        for timer in scheduled:
+            call = None if timer is self._running else call_behind(timer)
+            if call and call not in may_cancel:
+                may_cancel[call] = call.runtime is self._runtime and _has_calls_under_way(call)
+            if call and may_cancel[call]:
+                timer._scheduled = False
+                heapq.heappush(self._by_call[call], _Held(timer, timer.when() - self._runtime.loop.time()))
+            else:
+                others.append(timer)
+        if len(others) < len(scheduled):
+            scheduled[:] = others
+            heapq.heapify(scheduled)
+
+    def run_next(self, call: Frame, deadline: float) -> float | None:
+        """Put back the earliest timer of a call, if it is due by the deadline, and give when that is."""
+        held = self._by_call.get(call, [])
+        while held and held[0].timer.cancelled():
+            heapq.heappop(held)
+        if not held or held[0].timer.when() > deadline:
+            return None
+        timer = self._running = heapq.heappop(held).timer
+        self._put_back(timer)
+        when: float = timer.when()
+        return when
+
+    def release(self) -> None:
+        """Let them all go on, each with the time that it had left."""
+        now = self._runtime.loop.time()
+        for held in self._by_call.values():
+            for timer, seconds_left in held:
+                if not timer.cancelled():
+                    timer._when = now + seconds_left
+                    self._put_back(timer)
+        self._by_call.clear()
+        self._running = None
+
+    def _put_back(self, timer: Any) -> None:
+        timer._scheduled = True
+        heapq.heappush(self._scheduled(), timer)
+
+    def _scheduled(self) -> list[Any]:
+        return getattr(self._runtime.loop, "_scheduled", [])
+
+
+def _has_calls_under_way(call: Frame) -> bool:
+    return any(isinstance(child, Frame) for child in reversed(call.children))
