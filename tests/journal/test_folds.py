@@ -3,6 +3,7 @@
 import asyncio
 import enum
 import json
+import re
 from dataclasses import dataclass, replace
 
 import pytest
@@ -18,12 +19,14 @@ from stretto import (
     MemoryStore,
     Node,
     Parallel,
+    Reflect,
     Result,
     RunContext,
     Runs,
     Sequential,
     Session,
     SQLiteStore,
+    Vote,
     flow,
     step,
     tool,
@@ -312,6 +315,18 @@ async def test_an_output_that_only_equals_its_json_is_not_folded(store):
     assert after.output[0][0] is Mood.GOOD
 
 
+async def test_an_output_of_a_subclass_of_text_is_not_folded(store):
+    class Name(str):
+        pass
+
+    @flow(self_contained=True)
+    async def name(text):
+        return [Name(await agent()(text))]
+
+    _, after = await paused_and_finished(Each(name), store)
+    assert type(after.output[0][0]) is Name
+
+
 async def test_what_a_folded_items_model_wrote_is_still_not_taken_for_a_secret(store):
     reader = agent("reader")
     await paused_and_finished(Each(agent(answer=lambda request: f"{request.prompt} {TOKEN}")) >> reader, store)
@@ -349,6 +364,62 @@ async def test_a_value_that_an_item_put_back_is_still_hidden_after_it(store):
     assert paused.steps[2].output[0] == "hunter2hunter2"
     await main.resume("r", store=store, answers={paused.pending[0].id: True})
     assert "hunter2" not in reader.model.requests[0].prompt
+
+
+@step
+def fetch_page(item: str) -> str:
+    return "password=hunter2hunter2" if item == "item 1" else "nothing"
+
+
+def quoting():
+    return agent("quoting", answer=lambda request: re.search(r"\[secret:\w+\]", request.prompt)[0])
+
+
+@pytest.mark.parametrize("item", [fetch_page, Sequential([fetch_page])])
+@pytest.mark.parametrize("build", [lambda item: Each(item, merge=quoting()), lambda item: Each(item) >> quoting()])
+async def test_a_secret_that_a_folded_step_returned_is_still_put_back(store, item, build):
+    before, after = await paused_and_finished(build(item), store)
+    assert await left_out(store)
+    assert after.output == before.output == "hunter2hunter2"
+
+
+async def test_a_secret_after_items_without_steps_takes_no_replay_of_them(store, replays):
+    leak = Node(agent(), transform=f"{TOKEN} {{{{ input }}}}")
+    await paused_and_finished(Sequential([Each(agent()), leak]), store)
+    assert len(replays) == 11 + 2
+
+
+async def test_the_last_answer_can_be_blamed_although_the_last_items_had_none(store):
+    answers = iter([*["good"] * 7, "bad", "good"])
+    writer = Node(agent(answer=lambda request: next(answers)), when="input < 'item 8'")
+    each = Each(Sequential([writer]), max_concurrent=1)
+
+    @flow
+    async def main(items):
+        result = await each.attempt(items)
+        await Approval()("go")
+        if "bad" in result.output:
+            blame(result)
+            raise ValueError("bad")
+
+    paused = await main.run(ITEMS, run_id="r", store=store)
+    with pytest.raises(Exception, match="bad"):
+        await main.resume("r", store=store, answers={paused.pending[0].id: True})
+    assert (await main.resume("r", store=store, on_question=lambda question: True)).ok
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        Vote([agent("one", "a"), agent("two", "a")]),
+        Reflect(agent(), agent("critic", answer='{"passed": true, "score": 1, "feedback": "Fine."}')),
+    ],
+)
+async def test_a_pattern_that_reports_what_it_chose_is_folded_too(store, item):
+    before, after = await paused_and_finished(Each(item), store)
+    assert await left_out(store)
+    assert (after.output, after.verified) == (before.output, before.verified)
+    assert [type(step) for step in after.steps] == [type(step) for step in before.steps]
 
 
 async def test_a_doubt_that_an_item_settled_stays_settled(store):

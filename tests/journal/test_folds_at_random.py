@@ -26,6 +26,7 @@ from stretto import (
     Reflect,
     Sequential,
     StrettoError,
+    Vote,
     flow,
     step,
     tool,
@@ -169,6 +170,7 @@ ITEMS = [
     lambda world: world.step("split", lambda text, chance: [text + part for part in "abcd"]) >> Each(typed(world)),
     with_a_tool,
     lambda world: with_a_tool(world, needs_approval=True),
+    lambda world: Vote([world.agent(name, lambda request, chance: chance.choice("aab")) for name in "xyz"]),
     typed,
     judged,
 ]

@@ -47,7 +47,7 @@ def test_the_records_of_a_folded_item_give_way_and_the_others_keep_their_positio
         [replace(BEGIN, status="check"), OUTCOME],
         [replace(BEGIN, kind="question"), OUTCOME],
         [BEGIN, replace(OUTCOME, status="failed")],
-        [EventNoted("event", 0.0, "item", "retry")],
+        [EventNoted("event", 0.0, "item", "warning")],
         [CallStarted("loser", 0.0, "item"), CallEnded("loser", 0.0, "cancelled")],
     ],
 )

@@ -10,7 +10,8 @@ from typing import Any, Literal, get_args
 
 from ..core import Positive, check_options
 from ..core.errors import Blocked, LimitExceeded, NotRecordable
-from ..core.folds import WrittenTexts, require_replay
+from ..core.flow import AnyFlow
+from ..core.folds import FoldedResults, FoldedSteps, WrittenTexts, require_replay
 from ..core.frame import Frame, here
 from ..core.functions import Step
 from ..core.model import Message
@@ -247,6 +248,8 @@ class Screen:
             return
         for frame in self.frame.lineage():
             yield from _outputs_of_steps(child for child in reversed(frame.children) if isinstance(child, Result))
+            if frame.folded:
+                yield from _outputs_of_folded(frame.folded)
 
 
 def _outputs_of_steps(results: Iterable[Result[Any]]) -> Iterator[str]:
@@ -254,7 +257,24 @@ def _outputs_of_steps(results: Iterable[Result[Any]]) -> Iterator[str]:
         if result.ok and _is_users_step(result._flow):
             with suppress(NotRecordable):
                 yield _all_text(plain(result.best))
-        yield from _outputs_of_steps(reversed(result.steps))
+        if isinstance(result.steps, FoldedSteps):
+            yield from _outputs_of_steps(reversed(result.steps.made()))
+            yield from _outputs_of_folded(result.steps.folded)
+        else:
+            yield from _outputs_of_steps(reversed(result.steps))
+
+
+def _outputs_of_folded(items: FoldedResults) -> Iterator[str]:
+    """It takes a replay of the items, unless they are steps themselves or cannot have called one."""
+    places = [place for place in items.outputs if place < items.reached]
+    if _is_users_step(items.flow):
+        yield _all_text(plain([items.outputs[place] for place in places]))
+    elif _may_call_a_step(items.flow):
+        yield from _outputs_of_steps(map(items.result_at, places))
+
+
+def _may_call_a_step(flow: AnyFlow) -> bool:
+    return _is_users_step(flow) or flow.runs_own_code or any(map(_may_call_a_step, flow.children))
 
 
 def _is_users_step(flow: object) -> bool:

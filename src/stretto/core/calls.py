@@ -266,7 +266,7 @@ def _conclude_checks(frame: Frame, result: Result[Any]) -> None:
     own_check_failed = result.verified is False
     basis = result.steps if result.rests_on is None else result.rests_on
     if type(basis) is FoldedSteps:
-        basis = basis.made()  # an item that was checked is never folded
+        basis = basis.made()  # they have every verdict that a folded item had
     for step in basis:
         if step.verified is not None and step.ok and result.verified is not False:
             result.verified = step.verified

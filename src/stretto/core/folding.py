@@ -45,7 +45,8 @@ class Folding(Group):
         self._folds = folds
         self._definition = digest([structure.outline, structure.data_digests])
         self._codec = codec(flow.final_type)
-        self._unfolded: list[FoldedItem] = []
+        self._to_fold: list[FoldedItem] = []
+        self._latest: dict[tuple[bool, bool | None], FoldedItem] = {}
         self._items = _Items(flow, inputs)
         folded = folds.take(frame, self._definition)
         if folded:
@@ -97,20 +98,23 @@ class Folding(Group):
         item = self._account_of(frame)
         if item is None:
             return
-        # The item that ended last is never folded. So on resume the fan-out still ends at its own place among the run's
-        # outcomes, and has the same last effect.
-        if len(self._unfolded) == ITEMS_IN_A_FOLD:
-            self._folds.add(self._frame, self._definition, self._unfolded)
-            self._unfolded = []
-        self._unfolded.append(item)
+        # The latest item of each kind is never folded. So on resume the fan-out still ends at its own place among the
+        # run's outcomes, has the same last effect, and is verified if any item was.
+        assert frame.result
+        kind = (bool(frame.last_effect), frame.result.verified)
+        if kind in self._latest:
+            self._to_fold.append(self._latest[kind])
+        self._latest[kind] = item
+        if len(self._to_fold) == ITEMS_IN_A_FOLD:
+            self._folds.add(self._frame, self._definition, self._to_fold)
+            self._to_fold = []
 
     def _account_of(self, frame: Frame) -> FoldedItem | None:
         """That of an item which has ended, if it would tell all that the run can see of the item."""
         result = frame.result
         traces = TRACES.get(frame)
         assert result and traces
-        was_checked = result.verified is not None
-        if frame.replayed or not result.ok or result.warnings or was_checked or traces.needs_replay:
+        if frame.replayed or not result.ok or result.warnings or result.verified is False or traces.needs_replay:
             return None
         try:
             output: Json = self._codec.dump_exactly(result.best)

@@ -18,6 +18,7 @@ from .settings import Setting
 from .values import Json
 
 if TYPE_CHECKING:
+    from .flow import AnyFlow
     from .runtime import Runtime
 
 T = TypeVar("T")
@@ -105,6 +106,7 @@ class WrittenTexts(TextSet):
 class FoldedResults(Protocol):
     """The items that a call has passed over in this attempt."""
 
+    flow: AnyFlow
     outputs: dict[int, Any]
     """By their places."""
     reached: int
@@ -119,7 +121,7 @@ class FoldedSteps(Sequence[Result[Any]]):
 
     def __init__(self, made: Sequence[Result[Any]], folded: FoldedResults) -> None:
         """`made` has the results of the calls that were made: the other items in order, and then whatever followed."""
-        self._folded = folded
+        self.folded = folded
         self._steps: list[Result[Any] | int] = []
         others = iter(made)
         passed = 0
@@ -146,7 +148,7 @@ class FoldedSteps(Sequence[Result[Any]]):
         return f"<{len(self):,} steps>"
 
     def _whole(self, step: Result[Any] | int) -> Result[Any]:
-        return self._folded.result_at(step) if isinstance(step, int) else step
+        return self.folded.result_at(step) if isinstance(step, int) else step
 
     def made(self) -> list[Result[Any]]:
         """Those that are not folded."""
@@ -155,4 +157,4 @@ class FoldedSteps(Sequence[Result[Any]]):
     def bests_from_the_last(self) -> Iterator[Any]:
         """Each step's `best`, without a replay."""
         for step in reversed(self._steps):
-            yield self._folded.outputs[step] if isinstance(step, int) else step.best
+            yield self.folded.outputs[step] if isinstance(step, int) else step.best

@@ -38,7 +38,7 @@ class Definition:
         return None
 
 
-class Formula:
+class PureCallable:
     """The base of a dataclass that is called like a function, and only computes a value from what it is given."""
 
 
@@ -69,7 +69,7 @@ class Structure(NamedTuple):
     has_users_code: bool
     """It or a flow in it holds a function or a class, or is of a class that may do more than call other flows."""
     has_inline_code: bool
-    """The same, leaving out what a resume need not run again: types, formulas and each `skippable_callback`."""
+    """The same, leaving out what a resume need not run again: types, templates and each `skippable_callback`."""
 
 
 def structure_of(flow: Definition) -> Structure:
@@ -173,7 +173,7 @@ class _FieldReader:
             if isinstance(value, CompositeModel):
                 self._note_callback(value)
             return getattr(value, "name", type(value).__name__)
-        if isinstance(value, Formula):
+        if isinstance(value, PureCallable):
             self.has_code = True
             return _FieldReader().fields(value)
         if isinstance(value, type) or get_origin(value):

@@ -286,8 +286,7 @@ class Codec:
             data = self.adapter.dump_python(
                 value, mode="json", round_trip=True, by_alias=False, exclude_unset=True, warnings="error"
             )
-        loaded = self.load(data)
-        if loaded != value or repr(loaded) != repr(value):
+        if not _is_alike(self.load(data), value):
             raise NotRecordable(f"this {type(value).__name__} would come back different from its JSON")
         return data
 
@@ -303,6 +302,17 @@ class Codec:
         if _is_of_type(data, self.annotation):
             return plain(data)
         return self.adapter.validate_json(json.dumps(data), by_name=True, by_alias=False)
+
+
+def _is_alike(one: Any, other: Any) -> bool:
+    """Whether two values are equal, and of the same types throughout. Within an object, its `repr` has to tell."""
+    if type(one) is not type(other) or one != other:
+        return False
+    if type(one) is dict:
+        return all(map(_is_alike, one, other)) and all(map(_is_alike, one.values(), other.values()))
+    if type(one) in (list, tuple):
+        return all(map(_is_alike, one, other))
+    return type(one) is str or repr(one) == repr(other)
 
 
 def _is_of_type(data: Json, annotation: Any) -> bool:

@@ -120,6 +120,8 @@ def _is_plain_yes(outcome: EffectEnded) -> bool:
 class StandInRuntime(JournalRuntime):
     """Does no side effect. `steps_to_run` are the names of steps and tools that are really run."""
 
+    allows_folding = False
+
     def __init__(
         self, log: Log, info: RunInfo, answers: Answers, *, recording: Recording, steps_to_run: Collection[str]
     ) -> None:

@@ -281,6 +281,7 @@ class History:
         for name in (*tables, "_entries"):
             table = getattr(whole, name)
             getattr(self, name).update({key: table[key] for key in missing if key in table})
+        self.events |= whole.events
         self.nested |= whole.nested.intersection(missing)
         self.side_effects |= whole.side_effects.intersection(missing)
         self._entries[call] = whole._entries[call]

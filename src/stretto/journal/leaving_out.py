@@ -98,13 +98,15 @@ def _call_of(record: Record) -> str:
 
 
 def _is_plain(record: Record) -> bool:
-    """Whether a record is of work that simply went well. A resume has a use for failures, waits, checks and events."""
+    """Whether a record is of work that simply went well. A resume needs failures, waits, checks and warnings."""
     if type(record) is CallStarted:
         return not record.cleanup
     if type(record) is EffectBegun:
         return not record.cleanup and record.kind not in WAITS and record.status != "check"
     if type(record) is EffectEnded:
         return record.status == "completed"
+    if type(record) is EventNoted:
+        return record.kind != "warning"
     return type(record) is CallEnded and record.status in ("completed", "skipped")
 
 

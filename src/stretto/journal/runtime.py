@@ -53,8 +53,8 @@ class JournalRuntime:
     """A resume refuses a changed definition."""
     live = True
     """It may do effects, and does not only read a journal."""
-    counts_calls = False
-    """`check_call` must see every call of the run in each attempt, so no item is folded."""
+    allows_folding = True
+    """It need not see the calls and events of earlier attempts' finished items."""
     paused: bool
     """The attempt is being wound down, and leaves no trace of that. An override may say so earlier, never later."""
 

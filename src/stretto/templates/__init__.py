@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 from ..core.errors import BadInput, DefinitionError, StrettoError, describe, suggest
 from ..core.frame import current
 from ..core.settings import Setting
-from ..core.structure import Formula
+from ..core.structure import PureCallable
 
 T = TypeVar("T")
 Names = Mapping[str, Any]
@@ -23,7 +23,7 @@ INPUTS: Setting[Any] = Setting("stretto.inputs", None)
 
 
 @dataclass(frozen=True)
-class Compiled(Formula, Generic[T]):
+class Compiled(PureCallable, Generic[T]):
     """A template or an expression. Call it with the values of its names.
 
     A call raises `BadInput` for a value that is missing, and `LimitExceeded` if the template runs away.

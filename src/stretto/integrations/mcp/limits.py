@@ -37,7 +37,7 @@ class ServerLimits:
 class CappedRuntime(JournalRuntime):
     """Bounds the calls that are really made, so that the caps hold for every pattern and however they multiply."""
 
-    counts_calls = True
+    allows_folding = False
     _steps = 0
 
     def check_call(self, frame: Frame) -> None:
