@@ -256,7 +256,9 @@ class Database:
         return self._connect()
 
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self.path, BUSY_SECONDS, isolation_level="IMMEDIATE", check_same_thread=False)
+        connection = sqlite3.connect(
+            self.path, timeout=BUSY_SECONDS, isolation_level="IMMEDIATE", check_same_thread=False
+        )
         self._connection = connection
         self._changes_folded = 0
         try:
