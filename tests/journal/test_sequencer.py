@@ -194,3 +194,26 @@ async def test_a_timer_that_was_held_back_runs_again_once_the_replay_is_over():
     main = Each(give_up_after)
     await cut_off(main.run([1, 50], run_id="r", store=store), 10)
     assert (await asyncio.wait_for(main.resume("r", store=store), 60)).output == ["<late>", "<late>"]
+
+
+class SlowDisk(MemoryStore):
+    async def open(self, *args, **options):
+        log = await super().open(*args, **options)
+        log.sync = lambda: asyncio.sleep(1)
+        return log
+
+
+@pytest.mark.parametrize("limited", [with_wait_for, with_timeout])
+async def test_a_timer_that_fired_while_the_reply_was_being_stored_fires_again(limited):
+    writer, store = agent(seconds=2), SlowDisk()
+
+    @flow
+    async def main():
+        try:
+            text = await limited(lambda: writer("x"), 2.5)
+        except TimeoutError:
+            text = "late"
+        return await Approval()(text)
+
+    [question] = (await main.run(run_id="r", store=store)).pending
+    assert (await main.resume("r", store=store, answers={question.id: True})).output == "late"

@@ -215,6 +215,13 @@ class Replay:
             raise
         return None
 
+    async def withhold_if_unseen(self, request: EffectRequest) -> None:
+        """A call that was cancelled while its last outcome was being stored never saw it, and is not to see it now."""
+        frame = request.frame
+        was_cancelled = frame.key in self.history.cancelled_at and not frame.flow.runs_own_code
+        if was_cancelled and self.history.entries(frame.key)[-1:] == [request.key]:
+            await self._wait_to_be_cancelled(request)
+
     async def _find_moved_effect(self, request: EffectRequest) -> None:
         effect = request.effect
         await self.runtime.sequencer.wait(MOVED_RECORDS)

@@ -241,6 +241,8 @@ class JournalRuntime:
         self._adopt_task(request.frame)
         if self.replay:
             outcome = await self._recall(request, self.replay)
+            if outcome and self.replay.history.cancelled_at:
+                await self.replay.withhold_if_unseen(request)
             if outcome and outcome.status == "failed":
                 raise recorded_error(outcome)
             if outcome:
