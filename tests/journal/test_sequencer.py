@@ -217,3 +217,23 @@ async def test_a_timer_that_fired_while_the_reply_was_being_stored_fires_again(l
 
     [question] = (await main.run(run_id="r", store=store)).pending
     assert (await main.resume("r", store=store, answers={question.id: True})).output == "late"
+
+
+async def test_no_timer_runs_out_because_the_replay_is_slow(monkeypatch):
+    loop, store, lost_seconds = asyncio.get_running_loop(), MemoryStore(), []
+    time = loop.time
+    monkeypatch.setattr(loop, "time", lambda: time() + sum(lost_seconds))
+    seconds_of_work = 0
+
+    async def work(number):
+        text = await asyncio.wait_for(agent(seconds=number / 10)(f"{number}"), 3)
+        lost_seconds.append(seconds_of_work)
+        return text
+
+    @flow
+    async def main():
+        return await Approval()(await asyncio.gather(*map(work, range(9))))
+
+    [question] = (await main.run(run_id="r", store=store)).pending
+    seconds_of_work = 1
+    assert (await main.resume("r", store=store, answers={question.id: True})).output == question.value

@@ -131,6 +131,7 @@ class JournalRuntime:
     def resume_from(self, replay: Replay) -> None:
         """Answer the flow from the records of earlier attempts."""
         self.replay = replay
+        self.sequencer.begin_replay(replay.history.length)
         self.matcher = self.make_matcher(replay)
         self.format = replay.history.definition.format
 

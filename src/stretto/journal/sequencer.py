@@ -46,8 +46,14 @@ class Sequencer:
         self._on_idle = on_idle
         self._arrivals = itertools.count()
         self._holds: list[int] = []
+        self._recorded = 0
         self._held_timers: HeldTimers | None = None
         self._waits_for_one_timer = False
+
+    def begin_replay(self, recorded: int) -> None:
+        """The positions below `recorded` are those of earlier attempts."""
+        self._recorded = recorded
+        self._held_timers = HeldTimers(self.runtime)
 
     def wait(self, position: int) -> asyncio.Future[None]:
         """Something to await until every earlier position that is awaited has been released, and the run is settled."""
@@ -94,14 +100,15 @@ class Sequencer:
             self._on_idle(lambda: self.runtime in timers.runs)
 
     def _hold_or_release(self, timers: HeldTimers) -> None:
-        """Timers that have begun meanwhile are held too, and all go on once no record is awaited."""
+        """The flow's own timers stand still while a record is awaited, however long the replay takes."""
         while self.line and self.line[0][2].done():
             heapq.heappop(self.line)
         if self._waits_for_one_timer:
             timers.hold()
-        elif not self.line or self.line[0][0] >= MOVED_RECORDS:
+        elif self._holds or not self.line or self.line[0][0] >= self._recorded:
             timers.release()
-            self._held_timers = None
+        else:
+            timers.hold_now_and_then()
 
     async def wait_for_own_timers(
         self, position: int, seconds: float, enough: Callable[[], bool], canceller: Frame | None = None
@@ -131,9 +138,8 @@ class Sequencer:
 
     def _run_only_a_timer_of(self, call: Frame, deadline: float) -> float | None:
         """Gives when it is due. If the call has none, what it waits for may come from any timer, so they all run."""
-        if self._held_timers is None:
-            self._held_timers = HeldTimers(self.runtime)
         held = self._held_timers
+        assert held is not None
         held.hold()
         due = held.run_next(call, deadline)
         self._waits_for_one_timer = due is not None

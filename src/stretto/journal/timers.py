@@ -1,7 +1,8 @@
-"""The timers that a flow's own code has set, as with `asyncio.wait_for`, while a resume waits for one of them.
+"""The timers that a flow's own code has set, as with `asyncio.wait_for`, while a resume replays it.
 
-A replay starts such timers all at once, although they first began far apart. While it waits for one that fired, the
-others would run out too, and cancel calls whose outcomes are on record. So they are held back until the replay is over.
+A replay starts such timers all at once, although they first began far apart. While it waits for one that fired, or
+works through a long journal, the others would run out and cancel calls whose outcomes are on record. So they are held
+back until the replay is over.
 
 asyncio has no public way to do that. Its own loops keep their timers in the heap `_scheduled`, and on a loop that does
 not, nothing is held.
@@ -16,6 +17,9 @@ from typing import Any, NamedTuple
 
 from ..core.frame import Frame, current, performing
 from ..core.runtime import Runtime
+
+_LOOK_EVERY = 0.02
+"""Seconds. A look goes through all the timers of the loop, which is too much to do for each record."""
 
 
 def call_behind(callback: Any, *, or_waits: bool = False) -> Frame | None:
@@ -46,6 +50,7 @@ class HeldTimers:
         self._runtime = runtime
         self._by_call: defaultdict[Frame, list[_Held]] = defaultdict(list)
         self._running: asyncio.TimerHandle | None = None
+        self._next_look = 0.0
 
     def __bool__(self) -> bool:
         return bool(self._by_call)
@@ -67,6 +72,12 @@ class HeldTimers:
         if len(others) < len(scheduled):
             scheduled[:] = others
             heapq.heapify(scheduled)
+
+    def hold_now_and_then(self) -> None:
+        """`hold`, unless this has just done so."""
+        if self._runtime.loop.time() >= self._next_look:
+            self.hold()
+            self._next_look = self._runtime.loop.time() + _LOOK_EVERY
 
     def run_next(self, call: Frame, deadline: float) -> float | None:
         """Put back the earliest timer of a call, if it is due by the deadline, and give when that is."""
