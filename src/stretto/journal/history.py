@@ -110,7 +110,7 @@ class History:
             else:
                 self.add(record)
         self.entries_in_order = list(self.started_at)
-        self.charges = self._charges(records)
+        self.charges = self._charges([record for record in records if record is not GAP])
         """For each call, what it and the calls below it used."""
 
     def add(self, record: Record) -> None:

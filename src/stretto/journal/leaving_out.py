@@ -27,7 +27,6 @@ from .records import (
 )
 
 _fields_of = attrgetter(*(name for name in Usage.__slots__ if name != "parts"))  # a recorded one has no parts
-_MADE_BY_A_CALL = (EffectBegun, EffectEnded, EventNoted)
 _REARRANGING = (Placed, Abandoned, Acknowledged, Restarted, Edited)
 
 
@@ -94,7 +93,9 @@ class LeanJournal:
 
 def _call_of(record: Record) -> str:
     """The key of the call that a record is about, or that made its effect or event."""
-    return record.parent if isinstance(record, _MADE_BY_A_CALL) else record.key
+    if type(record) is EffectBegun or type(record) is EffectEnded or type(record) is EventNoted:
+        return record.parent
+    return record.key
 
 
 def _is_plain(record: Record) -> bool:
