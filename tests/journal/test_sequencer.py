@@ -237,3 +237,61 @@ async def test_no_timer_runs_out_because_the_replay_is_slow(monkeypatch):
     [question] = (await main.run(run_id="r", store=store)).pending
     seconds_of_work = 1
     assert (await main.resume("r", store=store, answers={question.id: True})).output == question.value
+
+
+async def or_late(call, seconds):
+    try:
+        return await asyncio.wait_for(call, seconds)
+    except TimeoutError:
+        return "late"
+
+
+@flow
+async def never_in_time(text: str) -> str:
+    return await or_late(agent(seconds=999)(text), 5)
+
+
+@pytest.mark.parametrize("pause", [lambda: asyncio.sleep(2), lambda: or_late(asyncio.Event().wait(), 2)])
+async def test_a_heartbeat_goes_on_while_a_resume_waits_for_another_calls_timer(pause):
+    seen = []
+
+    async def beat():
+        for number in range(9):
+            await pause()
+            seen.append(await agent()(f"beat {number}"))
+
+    async def work():
+        beating = asyncio.create_task(beat())
+        seen.append(await never_in_time("x"))
+        beating.cancel()
+
+    first, again = await orders(work, seen)
+    assert first == again == ["<beat 0>", "<beat 1>", "late"]
+
+
+async def test_a_timer_inside_another_fires_first_again():
+    seen = []
+
+    @flow
+    async def inner():
+        seen.append(await or_late(agent(seconds=999)("x"), 2))
+        seen.append(await agent()("page"))
+        await agent(seconds=999)("y")
+
+    first, again = await orders(lambda: or_late(inner(), 6), seen)
+    assert first == again == ["late", "<page>"]
+
+
+async def test_timers_that_fired_together_are_waited_for_together():
+    times = []
+
+    @flow
+    async def item(text: str) -> str:
+        return await or_late(Parallel([agent("one", seconds=999), agent("other", seconds=999)])(text), 5)
+
+    async def work():
+        began = asyncio.get_running_loop().time()
+        await Each(item)(list("abcdef"))
+        times.append(round(asyncio.get_running_loop().time() - began))
+
+    assert await orders(work, times) == ([5], [5])

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ..core.errors import ReplayMismatch
-from ..core.frame import Frame
 from ..core.runtime import EffectRequest, RunContext
 from ..core.values import Json
 from .info import RunInfo
 from .records import WAITS, Record
 from .runtime import JournalRuntime
+from .timers import TimerOwner
 
 
 class ReadOnlyLog:
@@ -55,7 +55,7 @@ class ReadingRuntime(JournalRuntime):
         return ReplayMismatch("the flow asks here for something that the run did not do", path=request.frame.path)
 
     async def wait_for_own_timers(
-        self, position: int, seconds: float, enough: Callable[[], bool], canceller: Frame | None = None
+        self, position: int, seconds: float, enough: Callable[[], bool], only_of: TimerOwner | None = None
     ) -> None:
         if self.waits_for_timers:
-            await super().wait_for_own_timers(position, seconds, enough, canceller)
+            await super().wait_for_own_timers(position, seconds, enough, only_of)

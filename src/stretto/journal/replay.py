@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -51,6 +51,7 @@ class Replay:
         self._moves = Moves(self.claims, self.input_of)
         self._cursors: dict[Frame, Cursor] = {}
         self._entries_passed = 0
+        self._entries_made = 0
         self._resumed: set[str] = set()  # cancellations that stood, and that the flow has not made again
         self._reads_trusted = True
         self._abandoned_recorded = 0
@@ -273,9 +274,24 @@ class Replay:
             position = history.cancelled_at[key]
             await self.runtime.sequencer.wait(position)
             if history.calls[canceller.key].kind == FLOW_FUNCTION:
-                await self.runtime.wait_for_own_timers(position, self.elapsed_at(key), lambda: False, canceller)
+                only_of = partial(self._once_all_is_made, position, canceller)
+                await self.runtime.wait_for_own_timers(position, self.elapsed_at(key), lambda: False, only_of)
             self._go_on_after_all(lineage, keys, canceller)
             return
+
+    def _once_all_is_made(self, position: int, call: Frame) -> Frame | None:
+        """The call, if the flow has made every entry before `position`. To come to one, it may need any other timer."""
+        history = self.history
+        order = history.entries_in_order
+        while self._entries_made < len(order) and history.started_at[order[self._entries_made]] < position:
+            key = order[self._entries_made]
+            if key not in self.claims.claimed and not any(map(self._is_never_made, history.lineage(key))):
+                return None
+            self._entries_made += 1
+        return call
+
+    def _is_never_made(self, key: str) -> bool:
+        return key in self.history.nested or key in self.claims.abandoned
 
     def elapsed_at(self, key: str) -> float:
         """How long the attempt had lasted when a call or an effect was cancelled, or a side effect began."""

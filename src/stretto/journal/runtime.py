@@ -31,6 +31,7 @@ from .records import FORMAT, WAITS, CallEnded, CallStarted, EffectBegun, EffectE
 from .replay import Replay, recorded_error
 from .sequencer import NEW_WORK, Sequencer
 from .stores.protocol import Log, synced
+from .timers import TimerOwner
 from .waiting import Answers, Waits, idle
 
 LONGEST_WITHOUT_A_TURN = 0.05
@@ -82,10 +83,10 @@ class JournalRuntime:
         return effect.perform(context)
 
     async def wait_for_own_timers(
-        self, position: int, seconds: float, enough: Callable[[], bool], canceller: Frame | None = None
+        self, position: int, seconds: float, enough: Callable[[], bool], only_of: TimerOwner | None = None
     ) -> None:
         """As `Sequencer.wait_for_own_timers`."""
-        await self.sequencer.wait_for_own_timers(position, seconds, enough, canceller)
+        await self.sequencer.wait_for_own_timers(position, seconds, enough, only_of)
 
     # Setting up and ending
 

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 
 from ..core.frame import Frame
 from ..core.runtime import Runtime
-from .timers import HeldTimers, call_behind
+from .timers import HeldTimers, TimerOwner, call_behind
 
 MOVED_RECORDS = sys.maxsize - 1
 """The position, after every record, at which a call looks for its record somewhere else."""
@@ -111,12 +111,12 @@ class Sequencer:
             timers.hold_now_and_then()
 
     async def wait_for_own_timers(
-        self, position: int, seconds: float, enough: Callable[[], bool], canceller: Frame | None = None
+        self, position: int, seconds: float, enough: Callable[[], bool], only_of: TimerOwner | None = None
     ) -> None:
         """Let the timers that the flow's own code has set run, for `seconds` at most, and release nothing later.
 
-        It returns as soon as no such timer is left, or `enough()` holds. If it is for a timer of one call, the
-        `canceller`, then that call's timers run one at a time, and those of the others are held back.
+        It returns as soon as no such timer is left, or `enough()` holds. Whenever `only_of` names a call, that call's
+        timers run one at a time, and those of the others are held back.
         """
         loop = self.runtime.loop
         deadline = loop.time() + seconds
@@ -125,7 +125,7 @@ class Sequencer:
         self.runtime.working(+1)
         try:
             while loop.time() <= deadline and not enough() and self.has_own_timers():
-                due = self._run_only_a_timer_of(canceller, deadline) if canceller else None
+                due = self._run_only_a_timer_of(only_of(), deadline) if only_of else None
                 seconds_to_sleep = min(pause, deadline - loop.time()) if due is None else max(due - loop.time(), 0)
                 await _sleep_unseen(loop, seconds_to_sleep + _JUST_AFTER)
                 await self.wait(position)
@@ -136,12 +136,11 @@ class Sequencer:
             self.runtime.working(-1)
             self.watch()
 
-    def _run_only_a_timer_of(self, call: Frame, deadline: float) -> float | None:
-        """Gives when it is due. If the call has none, what it waits for may come from any timer, so they all run."""
+    def _run_only_a_timer_of(self, call: Frame | None, deadline: float) -> float | None:
+        """Gives when it is due. If there is none, what is awaited may come from any timer, so they all run."""
         held = self._held_timers
         assert held is not None
-        held.hold()
-        due = held.run_next(call, deadline)
+        due = held.run_next(call, deadline) if call else None
         self._waits_for_one_timer = due is not None
         if due is None:
             held.release()

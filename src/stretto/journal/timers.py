@@ -10,13 +10,16 @@ not, nothing is held.
 
 from __future__ import annotations
 
-import asyncio
 import heapq
 from collections import defaultdict
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 from ..core.frame import Frame, current, performing
 from ..core.runtime import Runtime
+
+TimerOwner: TypeAlias = Callable[[], Frame | None]
+"""Gives the call whose timer is all that a replay is waiting for, if that is so by now."""
 
 _LOOK_EVERY = 0.02
 """Seconds. A look goes through all the timers of the loop, which is too much to do for each record."""
@@ -38,9 +41,10 @@ def call_behind(callback: Any, *, or_waits: bool = False) -> Frame | None:
 
 
 class _Held(NamedTuple):
-    timer: Any
-    """It orders by when it was due."""
+    due: float
+    """When it would have fired if it had never been held, so that those which fired together do so again."""
     seconds_left: float
+    timer: Any
 
 
 class HeldTimers:
@@ -49,29 +53,36 @@ class HeldTimers:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._by_call: defaultdict[Frame, list[_Held]] = defaultdict(list)
-        self._running: asyncio.TimerHandle | None = None
+        self._running: dict[Frame, Any] = {}
+        self._first_held: dict[int, _Held] = {}
+        """By their ids, since a timer's hash changes with its time."""
         self._next_look = 0.0
 
     def __bool__(self) -> bool:
         return bool(self._by_call)
 
     def hold(self) -> None:
-        """Take out of the loop each timer that may cancel a call, but for the one that `run_next` has put back."""
+        """Take out of the loop each timer that may cancel a call, but for those that `run_next` has put back."""
         scheduled = self._scheduled()
         others = []
         may_cancel: dict[Frame, bool] = {}
         for timer in scheduled:
-            call = None if timer is self._running else call_behind(timer)
+            call = None if _only_ends_a_sleep(timer) else call_behind(timer)
             if call and call not in may_cancel:
                 may_cancel[call] = call.runtime is self._runtime and _has_calls_under_way(call)
-            if call and may_cancel[call]:
-                timer._scheduled = False
-                heapq.heappush(self._by_call[call], _Held(timer, timer.when() - self._runtime.loop.time()))
+            if call and may_cancel[call] and timer is not self._running.get(call):
+                self._take(timer, call)
             else:
                 others.append(timer)
         if len(others) < len(scheduled):
             scheduled[:] = others
             heapq.heapify(scheduled)
+
+    def _take(self, timer: Any, call: Frame) -> None:
+        held = _Held(timer.when(), timer.when() - self._runtime.loop.time(), timer)
+        first = self._first_held.setdefault(id(timer), held)
+        timer._scheduled = False
+        heapq.heappush(self._by_call[call], held._replace(due=first.due))
 
     def hold_now_and_then(self) -> None:
         """`hold`, unless this has just done so."""
@@ -80,14 +91,18 @@ class HeldTimers:
             self._next_look = self._runtime.loop.time() + _LOOK_EVERY
 
     def run_next(self, call: Frame, deadline: float) -> float | None:
-        """Put back the earliest timer of a call, if it is due by the deadline, and give when that is."""
-        held = self._by_call.get(call, [])
-        while held and held[0].timer.cancelled():
-            heapq.heappop(held)
-        if not held or held[0].timer.when() > deadline:
-            return None
-        timer = self._running = heapq.heappop(held).timer
-        self._put_back(timer)
+        """Hold all but the earliest timer of a call, if that is due by the deadline, and give when it is."""
+        self.hold()
+        timer = self._running.get(call)  # each branch under one timeout asks for it
+        if timer is None or timer.cancelled() or not timer._scheduled:
+            held = self._by_call.get(call, [])
+            while held and held[0].timer.cancelled():
+                heapq.heappop(held)
+            if not held or held[0].due > deadline:
+                return None
+            due, _, timer = heapq.heappop(held)
+            self._running[call] = timer
+            self._put_back(timer, due)
         when: float = timer.when()
         return when
 
@@ -95,19 +110,24 @@ class HeldTimers:
         """Let them all go on, each with the time that it had left."""
         now = self._runtime.loop.time()
         for held in self._by_call.values():
-            for timer, seconds_left in held:
+            for _, seconds_left, timer in held:
                 if not timer.cancelled():
-                    timer._when = now + seconds_left
-                    self._put_back(timer)
+                    self._put_back(timer, now + seconds_left)
         self._by_call.clear()
-        self._running = None
+        self._running.clear()
 
-    def _put_back(self, timer: Any) -> None:
+    def _put_back(self, timer: Any, when: float) -> None:
+        timer._when = when
         timer._scheduled = True
         heapq.heappush(self._scheduled(), timer)
 
     def _scheduled(self) -> list[Any]:
         return getattr(self._runtime.loop, "_scheduled", [])
+
+
+def _only_ends_a_sleep(timer: Any) -> bool:
+    """A task that sleeps may be on its way to a record, and its timer cancels nothing."""
+    return getattr(timer._callback, "__name__", "") == "_set_result_unless_cancelled"
 
 
 def _has_calls_under_way(call: Frame) -> bool:
