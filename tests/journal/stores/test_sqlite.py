@@ -94,6 +94,18 @@ def test_rows_unpack_to_what_was_packed_across_a_restart(texts, restart):
     assert [reader.unpack(row) for row in rows] == texts
 
 
+@pytest.mark.parametrize("restart", [0, 10, 80])
+def test_a_text_is_stored_once_however_much_has_come_since(restart):
+    texts = [b'"%s"' % (b"%04d" % number * 500) for number in range(100)]
+    first, second, reader = Packer(), Packer(), Packer()
+    rows = [first.pack(text) for text in texts[:restart]]
+    for row in rows:
+        second.skip(row)
+    rows += [second.pack(text) for text in [*texts[restart:], *texts]]
+    assert [reader.unpack(row) for row in rows] == texts * 2
+    assert max(map(len, rows[100:])) < 20
+
+
 def garble(db):
     data = bytearray(db.read_bytes())
     data[100:8000] = b"\xff" * 7900

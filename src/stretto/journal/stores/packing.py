@@ -14,6 +14,8 @@ from zlib import crc32
 SMALLEST = 256
 LARGEST = 16384
 _WORTH_CUTTING = 4 * SMALLEST  # a shorter stretch is mostly the fields of records, and seldom holds a whole chunk
+_MOST_KEPT_WHOLE = 100_000
+"""Bytes of chunks that a packer knows by their text. Past that it keeps only digests, which take longer to make."""
 _ENTRY_START = re.compile(rb'\{"(?:type":"[a-z]+","key":"|messages":\[)')
 """That of a record, or of a request to a model."""
 # JSON holds no raw control characters, so these can mark the parts of a packed row.
@@ -25,7 +27,8 @@ _SEEN = b"\3"
 
 def _chunks(text: bytes) -> list[bytes]:
     """The text in parts. A long string or line is one part, whatever is around it."""
-    marked = text.replace(b"\\n", b'""')  # the same length, with a quote wherever a string or line ends
+    # The same length, with a quote wherever a string or line ends. One byte is found much faster than two.
+    marked = text.replace(b"\\n", b'""') if b"\\" in text else text
     chunks = []
     start = 0
     place = 0
@@ -81,7 +84,9 @@ def _value_pieces(text: bytes, marked: bytes) -> list[bytes]:
 
 def _may_come_again(chunk: bytes) -> bool:
     """A reader must keep each such chunk to the run's end. One that runs from entry to entry is not among them."""
-    return len(chunk) >= SMALLEST and not _ENTRY_START.search(chunk, 0, 2 * _WORTH_CUTTING)
+    if len(chunk) < SMALLEST:
+        return False
+    return b"{" not in chunk or not _ENTRY_START.search(chunk, 0, 2 * _WORTH_CUTTING)
 
 
 class Packer:
@@ -90,24 +95,34 @@ class Packer:
     def __init__(self) -> None:
         self._numbers: dict[bytes, int] = {}
         self._read: list[bytes] = []
+        self._size = 0
+        self._keeps_digests = False
 
     def pack(self, text: bytes) -> bytes:
         """The next row, for JSON text."""
-        if self._read:
-            self._numbers = {sha256(chunk).digest(): number for number, chunk in enumerate(self._read)}
-            self._read = []
+        for chunk in self._read:
+            self._number_of(chunk)
+        self._read.clear()
         parts = []
         for chunk in _chunks(text):
             if not _may_come_again(chunk):
                 parts.append(_LITERAL + chunk)
                 continue
-            name = sha256(chunk).digest()
-            if name in self._numbers:
-                parts.append(_SEEN + b"%d" % self._numbers[name])
-            else:
-                self._numbers[name] = len(self._numbers)
-                parts.append(_NEW + chunk)
+            number = self._number_of(chunk)
+            parts.append(_NEW + chunk if number is None else _SEEN + b"%d" % number)
         return _SEPARATOR.join(parts)
+
+    def _number_of(self, chunk: bytes) -> int | None:
+        """That of a chunk which was seen before. A new one gives `None`, and has the next number from now on."""
+        if not self._keeps_digests and self._size + len(chunk) > _MOST_KEPT_WHOLE:
+            self._numbers = {sha256(whole).digest(): number for whole, number in self._numbers.items()}
+            self._keeps_digests = True
+        name = sha256(chunk).digest() if self._keeps_digests else chunk
+        number = self._numbers.get(name)
+        if number is None:
+            self._numbers[name] = len(self._numbers)
+            self._size += len(chunk)
+        return number
 
     def unpack(self, row: bytes) -> bytes:
         """The text of the next row."""
