@@ -151,7 +151,7 @@ async def test_a_caller_can_lower_the_limits_and_cannot_raise_them():
     assert (again["error"]["code"], again["cost"]["calls"]) == ("budget_exceeded", 2)
 
 
-async def test_a_run_stops_at_the_servers_time_limit_and_tells_enough(skip_ahead):
+async def test_a_run_stops_at_the_servers_time_limit_and_can_be_resumed(skip_ahead):
     async def slow_once(request):
         asked.append(request)
         if len(asked) == 1:

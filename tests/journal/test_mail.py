@@ -171,7 +171,7 @@ async def test_mail_overtakes_a_handler_that_is_still_thinking(store, runs):
     assert (await handle.result()).output == "x"
 
 
-async def test_a_working_run_and_a_paused_one_are_cancelled_and_tells_enough(store, runs):
+async def test_a_working_run_and_a_paused_one_are_cancelled_and_can_be_resumed(store, runs):
     slow = agent(seconds=60)
     handle = slow.start("x", run_id="r", store=store)
     await until(lambda: slow.model.active and store.info("r"))

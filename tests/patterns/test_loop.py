@@ -40,7 +40,7 @@ async def test_the_judge_is_asked_only_once_the_condition_holds():
     assert (await Loop(double, until="output > 5", judge=says("judge", "VERDICT: PASS")).run(1)).output == 8
 
 
-async def test_not_converging_is_an_error_with_the_last_output_and_tells_enough():
+async def test_not_converging_is_an_error_with_the_last_output_and_can_be_resumed():
     loop, store = Loop(says("body", "a", "b", "c"), until="output == 'c'", max_iterations=2), MemoryStore()
     with pytest.raises(NotConverged) as raised:
         await loop.run("task", store=store, run_id="r")

@@ -186,7 +186,7 @@ async def test_an_approval_that_a_deploy_changes_is_asked_again_with_the_reason(
     assert ([asked.value for asked in refused.value.result.pending], paid) == ([{"cents": 9}], [])
 
 
-async def test_a_failed_turn_tells_enough_or_left_behind(store):
+async def test_a_failed_turn_can_be_resumed_or_left_behind(store):
     failures = [ModelUnavailable("down"), None, ModelUnavailable("down"), None]
 
     def answer(request):

@@ -33,7 +33,7 @@ async def test_nothing_is_kept_of_a_run_that_passes():
     assert not FILE.exists()
 
 
-async def test_a_run_that_fails_leaves_its_lesson_and_tells_enough():
+async def test_a_run_that_fails_leaves_its_lesson_and_can_be_resumed():
     flow = Lessons(Command(["ls", "wanted"]))
     with pytest.raises(StrettoError) as caught:
         await flow.run("task")

@@ -229,7 +229,7 @@ async def test_a_paused_run_goes_on_after_a_deploy_only_if_changes_are_allowed(t
     assert writer.model.calls == 1
 
 
-async def test_a_run_that_a_deploy_breaks_ends_and_tells_enough(temporal):
+async def test_a_run_that_a_deploy_breaks_ends_and_can_be_resumed(temporal):
     first, holding, release = agent("first"), asyncio.Event(), asyncio.Event()
 
     @step(idempotent=True)
