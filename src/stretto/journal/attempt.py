@@ -90,7 +90,7 @@ class Attempt:
         self._record_definition()
         # Only now, since a store may commit at any moment, and a run that is listed must have its input.
         runtime.log.describe(runtime.info)
-        if runtime.may_fold or (self._history and self._history.left_out):
+        if runtime.writes_folds or (self._history and self._history.left_out):
             runtime.folds = JournalFolds(runtime, self._history, self._whole_records)
         root = runtime.root = self._root()
         if listener:

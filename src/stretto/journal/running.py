@@ -161,7 +161,7 @@ async def run_in(
     if isinstance(store, SharedStore):
         # A store that must be asked to commit would not be, if the next effect waited for a turn.
         runtime.shares_commits = store.commits_unasked and not _has_users_code(flow, options)
-        runtime.may_fold = store.leaves_items_out and runtime.allows_folding
+        runtime.writes_folds = store.leaves_items_out and runtime.allows_folding
     result = await Attempt(runtime, flow, input, options, whole_records, mailbox).run(listener)
     error = result.error or (answers.refusal if result.status == "paused" else None)
     if error:

@@ -109,7 +109,7 @@ class JournalRuntime:
         self.replay: Replay | None = None
         self.matcher: Matcher | None = None
         self.folds: Folds | None = None
-        self.may_fold = False
+        self.writes_folds = False
         """The store gains by it, since it leaves folded items out when it reads a run for a resume."""
         self.paused = False
         self.pending: tuple[Question, ...] = ()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -53,19 +53,20 @@ class Each(FanOut[Sequence[In], SlotOut, Merged, Final]):
             raise BadInput(f"got {count} inputs for {len(self.flow)} flows", fix="Pass one input for each flow.")
         return list(map(as_flow, self.flow))
 
+    def _calls(self, items: Sequence[Any]) -> Iterator[Call]:
+        pairs = enumerate(zip(self._flows(len(items)), items, strict=True))
+        return (Call(flow, item, tag=index) for index, (flow, item) in pairs)
+
     async def execute(self, input: Any) -> Any:
         if not isinstance(input, list | tuple):
             fix = "Pass a list, or give the agent before it a list as its `output`."
             raise BadInput(f"it maps over a list, and got {type(input).__name__}", fix=fix)
-        fail_fast = self.min_success is None
         needs_only_outputs = self.merge is None or isinstance(self.merge, Flow)
         folding = folding_of(self.flow, input) if needs_only_outputs and isinstance(self.flow, Flow) else None
-        if folding is None:
-            pairs = enumerate(zip(self._flows(len(input)), input, strict=True))
-            calls = (Call(flow, item, tag=index) for index, (flow, item) in pairs)
-            results = await gather(calls, max_concurrent=self.max_concurrent, fail_fast=fail_fast)
-            completed = require_completed(results, self.min_success or 0)
-            return await merged(self.merge, completed, collect_outputs(completed))
-        results = await gather(folding.calls(), max_concurrent=self.max_concurrent, fail_fast=fail_fast, group=folding)
-        completed = require_completed(results, self.min_success or 0, folding.folded)
-        return await merged(self.merge, completed, folding.outputs_with(results))
+        calls = self._calls(input) if folding is None else folding.calls()
+        fail_fast = self.min_success is None
+        results = await gather(calls, max_concurrent=self.max_concurrent, fail_fast=fail_fast, group=folding)
+        folded = 0 if folding is None else folding.folded
+        completed = require_completed(results, self.min_success or 0, folded)
+        outputs = collect_outputs(completed) if folding is None else folding.outputs_with(results)
+        return await merged(self.merge, completed, outputs)
